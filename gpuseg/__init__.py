@@ -1,0 +1,32 @@
+"""Fast classical image segmentation and matting, on CUDA and on the CPU.
+
+Names are imported on first use, so importing the package loads and compiles nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+__all__ = ["felzenszwalb", "io", "release_memory"]
+
+_FUNCTION_HOMES = {
+    "felzenszwalb": "gpuseg.algorithms.felzenszwalb",
+    "release_memory": "gpuseg.backend",
+}
+
+if TYPE_CHECKING:
+    from gpuseg import io
+    from gpuseg.algorithms.felzenszwalb import felzenszwalb
+    from gpuseg.backend import release_memory
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in _FUNCTION_HOMES:
+            return getattr(import_module(_FUNCTION_HOMES[name]), name)
+        if name in __all__:
+            return import_module(f"gpuseg.{name}")
+        raise AttributeError(f"module 'gpuseg' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""The methods. Each is written once, against a backend."""

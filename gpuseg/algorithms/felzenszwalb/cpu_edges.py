@@ -1,0 +1,131 @@
+"""Edge weights on the CPU, filed by size so that the merge can read them lightest first.
+
+A block is one direction's edges from one strip of pixels. Each block is grouped into bins by the
+leading bits of the weight while it is still in cache. No edge is fully sorted here: most become
+internal to a region before their turn.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuseg.backend import Array, CpuBackend, inline, jit
+from gpuseg.imaging.grid import Grid
+
+STRIP = 1 << 15
+BINS = 320
+
+# Bin 0 is weight zero. The others split each octave from 2**-16 in 16; both ends are open.
+_BIN_SHIFT = 48
+_BIN_BASE = (1023 - 16) << 4
+
+
+class BinnedEdges(NamedTuple):
+    """Block ``strip * directions + direction`` owns ``capacity`` entries of each flat array."""
+
+    weights: Array  # The bits of each float64 as int64, which sort in the same order.
+    pixels: Array  # The edge's first pixel, counted from the start of the strip.
+    bounds: Array  # (blocks, BINS + 1): where each bin starts, counted from the block's start.
+    steps: Array  # Per direction, from the first pixel to the second.
+    capacity: int
+    pixel_count: int
+
+
+def weigh(backend: CpuBackend, features: Array, mask: Array | None, grid: Grid) -> BinnedEdges:
+    """Return the distance between each pair of neighbouring pixels that count."""
+    capacity = min(STRIP, grid.size)
+    blocks = -(-grid.size // STRIP) * len(grid.offsets)
+    edges = BinnedEdges(
+        np.empty(blocks * capacity, np.int64),
+        np.empty(blocks * capacity, np.uint16),
+        np.zeros((blocks, BINS + 1), np.int32),
+        grid.steps,
+        capacity,
+        grid.size,
+    )
+    counts = np.empty(0, bool) if mask is None else mask.reshape(-1)
+    args = features.reshape(-1), counts, grid.shape, grid.offsets, edges
+    backend.spread(_weigh_blocks, blocks, *args, cost=2 * STRIP)
+    return edges
+
+
+@jit
+def _weigh_blocks(
+    start: int,
+    stop: int,
+    features: Array,
+    mask: Array,
+    shape: tuple[int, int, int],
+    offsets: Array,
+    edges: BinnedEdges,
+) -> None:
+    channels = features.size // edges.pixel_count
+    weights = np.empty(edges.capacity, np.float64)
+    bins = np.empty(edges.capacity, np.uint16)
+    for block in range(start, stop):
+        strip, direction = divmod(block, len(offsets))
+        first, step = strip * STRIP, edges.steps[direction]
+        count = min(STRIP, edges.pixel_count - first - max(step, 0))
+        if count <= 0 or step <= 0:  # The image is too thin for this direction.
+            continue
+        here, there = features[first * channels :], features[(first + step) * channels :]
+        _distances(here, there, channels, weights, count)
+        bits = weights.view(np.int64)
+        for i in range(count):
+            bins[i] = min(max((bits[i] >> _BIN_SHIFT) - _BIN_BASE, bits[i] != 0), BINS - 1)
+        _drop_outside(bins, first, count, shape, offsets[direction])
+        if mask.size:
+            for i in range(count):
+                if not (mask[first + i] and mask[first + i + step]):
+                    bins[i] = BINS
+        _file_by_bin(bits, bins, count, edges, block)
+
+
+@inline
+def _distances(here: Array, there: Array, channels: int, out: Array, count: int) -> None:
+    if channels == 3:  # A fixed count lets the compiler vectorise.
+        for i in range(count):
+            r = here[3 * i] - there[3 * i]
+            g = here[3 * i + 1] - there[3 * i + 1]
+            b = here[3 * i + 2] - there[3 * i + 2]
+            out[i] = np.sqrt(r * r + g * g + b * b)
+        return
+    for i in range(count):
+        total = 0.0
+        for at in range(i * channels, (i + 1) * channels):
+            total += (here[at] - there[at]) * (here[at] - there[at])
+        out[i] = np.sqrt(total)
+
+
+@inline
+def _drop_outside(
+    bins: Array, first: int, count: int, shape: tuple[int, int, int], offset: Array
+) -> None:
+    """Put the edges that leave the image past the last bin."""
+    _, height, width = shape
+    for row in range(first // width, (first + count - 1) // width + 1):
+        left = row * width - first
+        if not 0 <= row % height + offset[1] < height:
+            for i in range(max(left, 0), min(left + width, count)):
+                bins[i] = BINS
+        border = left + (width - 1 if offset[2] > 0 else 0)
+        if offset[2] != 0 and 0 <= border < count:
+            bins[border] = BINS
+
+
+@inline
+def _file_by_bin(bits: Array, bins: Array, count: int, edges: BinnedEdges, block: int) -> None:
+    next_slot = np.zeros(BINS + 1, np.uint32)
+    for i in range(count):
+        next_slot[bins[i]] += 1
+    total = 0
+    for index in range(BINS + 1):
+        size = next_slot[index]
+        edges.bounds[block, index] = next_slot[index] = total
+        total += size
+    weights = edges.weights[block * edges.capacity :]
+    pixels = edges.pixels[block * edges.capacity :]
+    for i in range(count):
+        slot = next_slot[bins[i]]
+        next_slot[bins[i]] = slot + 1
+        weights[slot], pixels[slot] = bits[i], i

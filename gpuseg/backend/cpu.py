@@ -1,0 +1,113 @@
+"""The CPU backend: NumPy, SciPy, and serial Numba kernels on a thread pool."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from importlib import import_module
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from gpuseg.backend.base import Array, Backend
+from gpuseg.backend.kernel import Kernel
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_CHUNK_COST = 1 << 18  # Long enough to hide the call from Python, short enough for Ctrl-C.
+
+
+def thread_count() -> int:
+    """Return ``GPUSEG_THREADS``, or the number of cores this process may use."""
+    if setting := os.environ.get("GPUSEG_THREADS"):
+        if not setting.isdecimal() or int(setting) < 1:
+            raise ValueError(f"GPUSEG_THREADS must be a whole number from 1, not {setting!r}")
+        return int(setting)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class CpuBackend(Backend):
+    """A context manager. Its threads end with the call, so forking afterwards is safe."""
+
+    kind = "cpu"
+    xp = np
+
+    def __init__(self) -> None:
+        self.threads = thread_count()
+        self._pool = ThreadPoolExecutor(self.threads, thread_name_prefix="gpuseg")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    @property
+    def ndimage(self) -> Any:
+        return import_module("scipy.ndimage")
+
+    @property
+    def sparse(self) -> Any:
+        return import_module("scipy.sparse")
+
+    def to_host(self, array: Array) -> Array:
+        return array
+
+    def launch(self, kernel: Kernel, count: int, *args: Any, cost: int = 1) -> None:
+        if kernel.cpu is None:
+            raise TypeError(f"{kernel.name} has no CPU body")
+        _, values = kernel.bind(args, np.ndarray)
+        for index, parameter in enumerate(kernel.parameters):
+            if parameter.is_const and values[index] is not None:
+                # Numba then rejects writes, and compiles once for read-only and writable input.
+                values[index] = values[index].view()
+                values[index].flags.writeable = False
+        self.spread(kernel.cpu, count, *values, cost=cost)
+
+    def spread(self, body: Callable[..., None], count: int, *args: Any, cost: int = 1) -> None:
+        """Call ``body(start, stop, *args)`` on chunks that do not depend on the thread count."""
+        step = max(_CHUNK_COST // cost, 1)
+        self.map(lambda start: body(start, min(start + step, count), *args), range(0, count, step))
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Return ``[function(item) for item in items]``, computed on all threads."""
+        waiting = deque(enumerate(items))
+        results: list[Any] = [None] * len(waiting)
+
+        def work() -> None:
+            try:
+                while True:
+                    try:
+                        index, item = waiting.popleft()
+                    except IndexError:
+                        return
+                    results[index] = function(item)
+            finally:
+                waiting.clear()  # After an error or Ctrl-C, the other threads stop too.
+
+        helpers = [self._pool.submit(work) for _ in range(min(self.threads, len(waiting)) - 1)]
+        work()
+        for helper in helpers:
+            helper.result()
+        return results
+
+    def ahead(
+        self, function: Callable[[Item], Result], items: Iterable[Item], most: int
+    ) -> Iterator[Result]:
+        """Yield ``function(item)`` in order while other threads prepare up to `most` more."""
+        depth = min(self.threads, most)
+        if self.threads == 1:
+            yield from map(function, items)
+            return
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(self._pool.submit(function, item))
+            if len(pending) > depth:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,0 +1,128 @@
+"""Arrays in from the caller, and results back in the caller's type and on the caller's device."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuseg.backend import cuda
+from gpuseg.backend.base import Array, Backend
+from gpuseg.backend.cpu import CpuBackend
+from gpuseg.backend.device import choose_gpu
+
+_DLPACK_CUDA = (2, 13)  # Device memory and managed memory.
+
+
+@contextmanager
+def enter(leader: Any, device: Any = None) -> Iterator[Call]:
+    """Start a call whose device and result type follow its first array, `leader`."""
+    home = _gpu_of(leader)
+    gpu = choose_gpu(device, home, stays=_is_tensor(leader))
+    with ExitStack() as stack:
+        backend: Backend
+        if gpu is None:
+            backend = stack.enter_context(CpuBackend())
+        else:
+            cupy = cuda.import_cupy()
+            stack.enter_context(cupy.cuda.Device(gpu))
+            if home is not None and _is_tensor(leader):
+                # Our kernels join torch's queue, so neither side ever waits for the other.
+                stream = sys.modules["torch"].cuda.current_stream(gpu)
+                stack.enter_context(cupy.cuda.Stream.from_external(_Stream(stream.cuda_stream)))
+            backend = cuda.CudaBackend(cupy)
+        yield Call(backend, gpu, leader)
+
+
+@dataclass(frozen=True)
+class Call:
+    """The crossing between one caller's arrays and one backend."""
+
+    backend: Backend
+    gpu: int | None
+    leader: Any
+
+    def take(self, array: Any, name: str) -> Array:
+        """Return the argument `name` on the backend, sharing its memory where possible."""
+        home = _gpu_of(array)
+        if _is_tensor(array):
+            array = _plain_tensor(array, name)
+            if home is None or home != self.gpu:
+                array = array.cpu().numpy()  # Unlike DLPack, this suits pinned tensors too.
+            else:
+                with sys.modules["torch"].cuda.device(home):  # Torch exports only from there.
+                    return _real(self.backend.xp.from_dlpack(array), name)
+        elif home is not None:
+            cupy = cuda.import_cupy()
+            with cupy.cuda.Device(home):
+                array = array if isinstance(array, cupy.ndarray) else cupy.from_dlpack(array)
+                if home == self.gpu:
+                    return _real(array, name)
+                array = array.get()  # Waits for the device.
+        elif hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray):
+            array = np.from_dlpack(array)
+        array = _real(np.asarray(array), name)
+        return self.backend.xp.asarray(array.astype(array.dtype.newbyteorder("="), copy=False))
+
+    def give(self, result: Array) -> Any:
+        """Return a backend array as the leader's type, on the leader's device."""
+        leader, home = self.leader, _gpu_of(self.leader)
+        if not result.flags.c_contiguous:  # Negative strides abort torch.
+            result = self.backend.xp.ascontiguousarray(result)
+        if home != self.gpu:
+            result = self.backend.to_host(result)
+        if _is_tensor(leader):
+            return sys.modules["torch"].from_dlpack(result).to(leader.device)
+        if home is not None and home != self.gpu:
+            cupy = cuda.import_cupy()
+            with cupy.cuda.Device(home):
+                return cupy.asarray(result)
+        dask = sys.modules.get("dask.array")
+        if dask is not None and isinstance(leader, dask.Array):
+            return dask.from_array(result, name=False)
+        return result
+
+
+@dataclass(frozen=True)
+class _Stream:
+    """The CUDA stream protocol, which torch's own streams speak only from version 2.10."""
+
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+def _is_tensor(array: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
+
+
+def _gpu_of(array: Any) -> int | None:
+    if _is_tensor(array):
+        return int(array.device.index) if array.device.type == "cuda" else None
+    if hasattr(array, "__dlpack_device__"):
+        kind, index = array.__dlpack_device__()
+        return int(index) if kind in _DLPACK_CUDA else None
+    return None
+
+
+def _plain_tensor(tensor: Any, name: str) -> Any:
+    """Strip what DLPack cannot carry: autograd, lazy signs and torch's own float types."""
+    torch = sys.modules["torch"]
+    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_meta:
+        raise TypeError(f"{name} must be a dense, unquantized tensor that holds data")
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    portable = (torch.float16, torch.float32, torch.float64)
+    return tensor.float() if tensor.is_floating_point() and tensor.dtype not in portable else tensor
+
+
+def _real(array: Array, name: str) -> Array:
+    if array.dtype.kind not in "biuf":
+        hint = "; read a file with gpuseg.io.read_image" if array.ndim == 0 else ""
+        raise TypeError(f"{name} must be an array of real numbers, not {array.dtype}{hint}")
+    return array

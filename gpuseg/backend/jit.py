@@ -1,0 +1,47 @@
+"""Numba compilation for CPU kernels."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def jit(function: Function) -> Function:
+    """Compile on first use, serial and without the GIL.
+
+    There is no ``parallel`` (it kills forked workers) and no ``fastmath`` (results would
+    depend on the processor).
+    """
+    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    with suppress(RuntimeError):  # With nowhere to write, each process compiles afresh.
+        compiled.enable_caching()
+    return cast(Function, compiled)
+
+
+def inline(function: Function) -> Function:
+    """Compile a helper into the kernels that call it."""
+    return cast(Function, numba.njit(function, error_model="numpy", forceinline=True))
+
+
+def _prefetch(context: Any, array: Any, index: Any) -> Any:
+    """In a kernel, start loading ``array[index]`` of a flat array. Any index is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(3), word(1)])  # read, keep, data
+        return context.get_dummy_value()
+
+    return numba.void(array, numba.int64), generate
+
+
+prefetch: Callable[[Any, int], None] = intrinsic(_prefetch)

@@ -1,0 +1,148 @@
+"""Kernels and their signatures.
+
+A kernel's declaration in its ``.cu`` file is its signature on both backends. A raw CUDA launch
+checks nothing, so every argument is checked and converted against that declaration here.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuseg.backend.jit import jit
+
+BLOCK = 256  # As in prelude.cuh.
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "bool": np.dtype(np.bool_),
+    "u8": np.dtype(np.uint8),
+    "u16": np.dtype(np.uint16),
+    "int": np.dtype(np.int32),
+    "u32": np.dtype(np.uint32),
+    "i64": np.dtype(np.int64),
+    "u64": np.dtype(np.uint64),
+    "float": np.dtype(np.float32),
+    "double": np.dtype(np.float64),
+}
+
+# A template parameter's name says which types it may stand for.
+TEMPLATE_TYPES = {
+    "Pixel": ("u8", "u16", "float", "double"),
+    "Real": ("float", "double"),
+}
+
+_DECLARATION = re.compile(r"(?:template <([^>]*)>\s*)?__global__ void (\w+)\(([^)]*)\)")
+_PARAMETER = re.compile(r"(const )?(\w+)(\*)? (\w+)")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: str
+    is_array: bool
+    is_const: bool
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A CUDA body and, unless it belongs to a CUDA-only stage, its CPU twin."""
+
+    name: str
+    file: CudaFile
+    templates: tuple[str, ...]
+    parameters: tuple[Parameter, ...]  # After the leading ``i64 count``.
+    cpu: Callable[..., None] | None = None
+
+    def instance(self, types: Sequence[str]) -> str:
+        """Return the C++ name of the instantiation for these template arguments."""
+        return f"{self.name}<{', '.join(types)}>" if types else self.name
+
+    def bind(self, args: Sequence[Any], array_type: type) -> tuple[str, list[Any]]:
+        """Check `args`; return the instantiation they select, and them with typed scalars.
+
+        None stands for an absent array.
+        """
+        if len(args) != len(self.parameters):
+            raise TypeError(f"{self.name} takes {len(self.parameters)} arguments, not {len(args)}")
+        pairs = list(zip(self.parameters, args, strict=True))
+        chosen: dict[str, str] = {}
+        for parameter, value in pairs:
+            if parameter.is_array and value is not None:
+                self._check_array(parameter, value, array_type, chosen)
+        values = [
+            value if p.is_array else self._scalar(p, value, DTYPES[chosen.get(p.type, p.type)])
+            for p, value in pairs
+        ]
+        return self.instance([chosen[name] for name in self.templates]), values
+
+    def _check_array(
+        self, parameter: Parameter, array: Any, array_type: type, chosen: dict[str, str]
+    ) -> None:
+        where = f"{self.name}: {parameter.name}"
+        if not isinstance(array, array_type):
+            raise TypeError(f"{where} must be an array of this backend, not {type(array)}")
+        checked: Any = array
+        if not checked.flags.c_contiguous:
+            raise TypeError(f"{where} must be contiguous")
+        declared = chosen.get(parameter.type, parameter.type)
+        allowed = TEMPLATE_TYPES.get(declared, (declared,))
+        for name in allowed:
+            if DTYPES[name] == checked.dtype:
+                chosen[parameter.type] = name
+                return
+        raise TypeError(f"{where} must hold {' or '.join(allowed)}, not {checked.dtype}")
+
+    def _scalar(self, parameter: Parameter, value: Any, dtype: np.dtype[Any]) -> Any:
+        number = value.item() if isinstance(value, np.generic) else value
+        if not isinstance(number, (int, float) if dtype.kind == "f" else int):
+            raise TypeError(f"{self.name}: {parameter.name} must be {dtype}, not {type(value)}")
+        return dtype.type(number)  # Raises if a Python integer does not fit.
+
+
+class CudaFile:
+    """The kernels of the ``.cu`` file that shares its name with a Python module."""
+
+    def __init__(self, module_file: str | Path) -> None:
+        self.path = Path(module_file).with_suffix(".cu")
+        self._text = self.path.read_text(encoding="utf-8")
+        self.kernels = {
+            name: Kernel(name, self, tuple(re.findall(r"typename (\w+)", templates)), _parse(rest))
+            for templates, name, rest in _DECLARATION.findall(self._text)
+        }
+
+    @cached_property
+    def source(self) -> str:
+        """The text to compile: the prelude, then the file."""
+        prelude = Path(__file__).with_name("prelude.cuh").read_text(encoding="utf-8")
+        return f'#line 1 "prelude.cuh"\n{prelude}#line 1 "{self.path.name}"\n{self._text}'
+
+    def __getitem__(self, name: str) -> Kernel:
+        return self.kernels[name]
+
+    def twin(self, body: Callable[..., None]) -> Kernel:
+        """Decorate the CPU body of the kernel of the same name.
+
+        It takes ``start, stop`` where the CUDA body takes ``count``, then the same parameters.
+        """
+        kernel = self[body.__name__]
+        names = body.__code__.co_varnames[2 : body.__code__.co_argcount]
+        if names != tuple(parameter.name for parameter in kernel.parameters):
+            raise TypeError(f"{kernel.name} has other parameters in {self.path.name}")
+        return replace(kernel, cpu=jit(body))
+
+
+def _parse(declarations: str) -> tuple[Parameter, ...]:
+    parameters = []
+    for declaration in declarations.split(",")[1:]:
+        match = _PARAMETER.fullmatch(declaration.strip())
+        if match is None:
+            raise TypeError(f"kernel parameter {declaration!r} is not '[const] type[*] name'")
+        const, type_name, star, name = match.groups()
+        parameters.append(Parameter(name, type_name, bool(star), bool(const)))
+    return tuple(parameters)

@@ -1,0 +1,1 @@
+"""The input rules, colour spaces and smoothing."""

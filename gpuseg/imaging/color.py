@@ -1,0 +1,77 @@
+"""Intensities and CIE Lab from an image's raw values."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpuseg.backend import Array, Backend, CudaFile, inline
+from gpuseg.imaging.inputs import Image
+
+_cuda = CudaFile(__file__)
+
+
+def intensities(backend: Backend, image: Image, dtype: DTypeLike) -> Array:
+    """Return a new array of `image` scaled to 0..1, with zero in masked pixels."""
+    out = backend.xp.empty(image.pixels.shape, dtype)
+    source = image.pixels.reshape(-1)
+    backend.launch(rescale, out.size, source, image.low, 1 / image.span, out.reshape(-1))
+    if image.mask is not None:
+        backend.xp.copyto(out, 0, where=~image.mask[..., None])
+    return out
+
+
+def lab(backend: Backend, image: Image, dtype: DTypeLike) -> Array:
+    """Return sRGB as Lab / 100 (D65), or grey as L / 100, with zero in masked pixels."""
+    if image.channels not in (1, 3):
+        raise ValueError(
+            f"Lab needs a grey or RGB image, not {image.channels} channels; "
+            "use color_space='native'"
+        )
+    values = intensities(backend, image, dtype)
+    backend.launch(srgb_to_lab, image.size, values.reshape(-1), image.channels, cost=16)
+    return values
+
+
+def restore_bytes(backend: Backend, image: Image) -> Image:
+    """Return `image` in 0..255 if it is an 8-bit picture that was divided by 255."""
+    pixels, xp = image.pixels, backend.xp
+    if pixels.dtype.kind != "f" or (image.low, image.span) != (0, 1):
+        return image
+    scaled = 255 * (pixels if image.mask is None else xp.where(image.mask[..., None], pixels, 0))
+    levels = xp.rint(scaled)
+    if float(abs(scaled - levels).max()) > 1e-4:  # Waits for the device.
+        return image
+    return replace(image, pixels=levels, span=255.0)
+
+
+@_cuda.twin
+def rescale(start: int, stop: int, pixels: Array, low: float, gain: float, out: Array) -> None:
+    source, target = pixels[start:stop], out[start:stop]
+    for i in range(stop - start):
+        target[i] = (np.float64(source[i]) - low) * gain
+
+
+@inline
+def _linear(value: float) -> float:
+    return math.pow((value + 0.055) / 1.055, 2.4) if value > 0.04045 else value / 12.92
+
+
+@inline
+def _response(value: float) -> float:
+    return float(np.cbrt(value)) if value > 0.008856 else 7.787 * value + 16 / 116
+
+
+@_cuda.twin
+def srgb_to_lab(start: int, stop: int, values: Array, channels: int) -> None:
+    for pixel in range(start, stop):
+        if channels == 1:
+            values[pixel] = 1.16 * _response(_linear(values[pixel])) - 0.16
+            continue
+        at = 3 * pixel
+        r, g, b = _linear(values[at]), _linear(values[at + 1]), _linear(values[at + 2])
+        x = _response((0.412453 * r + 0.357580 * g + 0.180423 * b) / 0.95047)
+        y = _response(0.212671 * r + 0.715160 * g + 0.072169 * b)
+        z = _response((0.019334 * r + 0.119193 * g + 0.950227 * b) / 1.08883)
+        values[at], values[at + 1], values[at + 2] = 1.16 * y - 0.16, 5 * (x - y), 2 * (y - z)

@@ -1,0 +1,190 @@
+"""The input rules: from a caller's array to pixels, a mask and an intensity range."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from gpuseg.backend import Array, Backend, Call
+from gpuseg.imaging import arguments
+
+ChannelAxis: TypeAlias = int | Literal["auto"] | None
+DataRange: TypeAlias = tuple[float, float] | None
+
+_FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)
+_MOST_AUTO_CHANNELS = 4
+_LARGEST_INTENSITY = 1e15  # Squares of intensities must stay finite in float32.
+
+
+@dataclass(frozen=True)
+class Image:
+    """An image on the backend. ``(pixels - low) / span`` is its intensity, nominally 0..1."""
+
+    pixels: Array  # Contiguous, channels last, in a dtype that kernels call Pixel.
+    mask: Array | None  # Contiguous, True where pixels count; None if all do.
+    low: float
+    span: float
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.pixels.shape[:-1])
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def channels(self) -> int:
+        return int(self.pixels.shape[-1])
+
+
+def take_image(
+    call: Call,
+    image: Any,
+    channel_axis: ChannelAxis = "auto",
+    data_range: DataRange = None,
+    mask: Any = None,
+) -> Image:
+    """Apply every input rule to `image`, without copying it if its layout and dtype suit."""
+    backend = call.backend
+    given_range = None if data_range is None else _given_range(data_range)
+    pixels, mask = take_bands(call, image, "image", channel_axis, mask)
+    counted = counted_values(backend, pixels, mask)
+    if pixels.shape[-1] == 4:
+        least, greatest = finite_extremes(backend, counted[..., 3], "image")
+        if least == greatest:
+            pixels, counted = pixels[..., :3], counted[..., :3]
+    least, greatest = finite_extremes(backend, counted, "image")
+    low, span = given_range or _guess_range(least, greatest, pixels.dtype)
+    if not math.isfinite(span + 1 / span) or max(greatest - low, low - least) > (
+        _LARGEST_INTENSITY * span
+    ):
+        raise ValueError(
+            f"image values {least:g} to {greatest:g} cannot be scaled by the data_range "
+            f"{low:g} to {low + span:g}; mask no-data values, or pass a data_range that fits"
+        )
+    return Image(as_pixels(backend, pixels), mask, low, span)
+
+
+def take_bands(
+    call: Call, image: Any, name: str, channel_axis: ChannelAxis, mask: Any
+) -> tuple[Array, Array | None]:
+    """Return a channels-last view of `image`, and `mask` joined with the image's own."""
+    xp = call.backend.xp
+    pixels = call.take(image, name)
+    axis = _find_channel_axis(tuple(pixels.shape), channel_axis, name)
+    pixels = pixels[..., None] if axis is None else xp.moveaxis(pixels, axis, -1)
+    if pixels.size == 0:
+        raise ValueError(f"{name} is empty: its shape is {tuple(np.shape(image))}")
+    check_size(name, pixels.shape[:-1])
+    return pixels, take_mask(call, mask, pixels.shape[:-1], _unmasked(image, axis))
+
+
+def take_mask(call: Call, mask: Any, shape: tuple[int, ...], *others: Any) -> Array | None:
+    """Return where `mask` and all `others` are true, or None if that is everywhere."""
+    joined = None
+    for given in (mask, *others):
+        if given is None:
+            continue
+        array = call.take(given.filled(0) if np.ma.isMaskedArray(given) else given, "mask")
+        if tuple(array.shape) != tuple(shape):
+            raise ValueError(
+                f"mask has shape {tuple(array.shape)}; it needs one value per pixel, {tuple(shape)}"
+            )
+        if array.dtype.kind == "f":
+            finite_extremes(call.backend, array, "mask")
+        joined = array != 0 if joined is None else joined & (array != 0)
+    if joined is None or bool(joined.all()):  # Waits for the device.
+        return None
+    return call.backend.xp.ascontiguousarray(joined)
+
+
+def check_size(name: str, shape: tuple[int, ...]) -> None:
+    """Refuse an array whose pixels cannot be numbered in int32."""
+    if math.prod(shape) >= arguments.INDEX_LIMIT:
+        raise ValueError(
+            f"{name} has {math.prod(shape):,} pixels and the limit is "
+            f"{arguments.INDEX_LIMIT - 1:,}; crop or shrink it"
+        )
+
+
+def as_pixels(backend: Backend, array: Array) -> Array:
+    """Return `array` contiguous, in the smallest Pixel dtype that holds its own."""
+    choices = (np.uint8, np.uint16, np.float32)
+    dtype = next((d for d in choices if np.can_cast(array.dtype, d)), np.float64)
+    return backend.xp.ascontiguousarray(array, dtype=dtype)
+
+
+def counted_values(backend: Backend, pixels: Array, mask: Array | None) -> Array:
+    """Return the pixels that count, channels last."""
+    if mask is None:
+        return pixels
+    return backend.xp.compress(mask.ravel(), pixels.reshape(mask.size, -1), axis=0)
+
+
+def finite_extremes(backend: Backend, values: Array, name: str) -> tuple[float, float]:
+    """Return the least and greatest of `values`, or zeros if empty. NaN and infinity raise."""
+    if values.size == 0:
+        return 0.0, 0.0
+    both = backend.to_host(backend.xp.stack([values.min(), values.max()]))  # Waits for the device.
+    least, greatest = float(both[0]), float(both[1])
+    if not (math.isfinite(least) and math.isfinite(greatest)):
+        remedy = "" if name == "mask" else ", or leave those pixels out with mask="
+        raise ValueError(f"{name} holds NaN or infinity; replace them{remedy}")
+    return least, greatest
+
+
+def _unmasked(image: Any, channel_axis: int | None) -> Array | None:
+    """Return the pixels of a NumPy masked array that have no masked channel."""
+    if not np.ma.isMaskedArray(image):
+        return None
+    hidden = np.ma.getmaskarray(image)
+    return ~(hidden if channel_axis is None else hidden.any(axis=channel_axis))
+
+
+def _find_channel_axis(shape: tuple[int, ...], channel_axis: ChannelAxis, name: str) -> int | None:
+    ndim = len(shape)
+    if not 2 <= ndim <= 4:
+        raise ValueError(f"{name} must be a 2-D picture, with or without channels, not {shape}")
+    if channel_axis is None or isinstance(channel_axis, str):
+        arguments.one_of("channel_axis, if not an integer,", channel_axis, ("auto", None))
+        if ndim == 4:
+            raise ValueError(
+                f"{name} has four axes, {shape}: pass a batch one image at a time, "
+                "or give a multi-channel volume an integer channel_axis"
+            )
+        if ndim == 2 or channel_axis is None:
+            return None
+        for end in (2, 0):
+            if shape[end] <= _MOST_AUTO_CHANNELS:
+                return end
+        raise ValueError(
+            f"cannot tell the channels of {name}, of shape {shape}: pass channel_axis=-1 or "
+            "channel_axis=0 for bands, or channel_axis=None for a volume"
+        )
+    axis = arguments.integer("channel_axis", channel_axis, -ndim, ndim - 1)
+    return None if ndim == 2 else axis % ndim
+
+
+def _given_range(data_range: Any) -> tuple[float, float]:
+    if np.shape(data_range) != (2,):
+        raise TypeError(f"data_range must be a pair (low, high), not {data_range!r}")
+    low, high = (arguments.number("data_range", end) for end in data_range)
+    if high <= low:
+        raise ValueError(f"data_range must have low below high, not {data_range!r}")
+    return low, high - low
+
+
+def _guess_range(least: float, greatest: float, dtype: np.dtype[Any]) -> tuple[float, float]:
+    """Return the low end and the span of the range that data with these extremes was made for."""
+    if dtype == np.uint8:
+        return 0.0, 1.0 if greatest <= 1 else 255.0
+    for full in _FULL_SCALES:
+        if -full / 4 <= least and greatest <= full * 1.25:  # Resampling overshoots.
+            if least == greatest or greatest - least >= full / 16:
+                return 0.0, float(full)
+            break
+    return least, (greatest - least) or 1.0

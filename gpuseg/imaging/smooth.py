@@ -1,0 +1,81 @@
+"""Gaussian smoothing that rounds as SciPy's does, on both backends."""
+
+import math
+
+import numpy as np
+
+from gpuseg.backend import Array, Backend, CudaFile, inline
+
+_cuda = CudaFile(__file__)
+
+LARGEST_SIGMA = 1000
+_RUN = 1024  # Values summed together, so that they stay in the first-level cache.
+
+
+def radius_of(sigma: float) -> int:
+    """Return how many pixels the blur reaches."""
+    return int(4 * sigma + 0.5)
+
+
+def gaussian(backend: Backend, values: Array, sigma: float, mask: Array | None = None) -> Array:
+    """Blur every axis of `values` but the last, using `values` itself as scratch space.
+
+    Masked pixels must hold zero, and get no weight. Without a mask, float64 results equal
+    ``scipy.ndimage.gaussian_filter``'s bit for bit, which CuPy's own filter does not promise.
+    """
+    radius = radius_of(sigma)
+    if radius == 0:
+        return values
+    xp = backend.xp
+    bell = np.exp(-0.5 / (sigma * sigma) * np.arange(-radius, radius + 1) ** 2)
+    taps = xp.asarray((bell / bell.sum())[radius:].astype(values.dtype))
+    values = _blur(backend, values, taps)
+    if mask is not None:
+        weight = _blur(backend, mask[..., None].astype(values.dtype), taps)
+        values /= xp.where(mask[..., None], weight, math.inf)
+    return values
+
+
+def _blur(backend: Backend, values: Array, taps: Array) -> Array:
+    shape = values.shape
+    source, target = values.reshape(-1), backend.xp.empty(values.size, values.dtype)
+    for axis, length in enumerate(shape[:-1]):
+        stride = math.prod(shape[axis + 1 :])
+        args = source, length, stride, taps, taps.size - 1, target
+        backend.launch(blur_axis, values.size, *args, cost=1 + taps.size // 16)
+        source, target = target, source
+    return source.reshape(shape)
+
+
+@inline
+def _reflect(position: int, length: int) -> int:
+    position %= 2 * length
+    return position if position < length else 2 * length - 1 - position
+
+
+@_cuda.twin
+def blur_axis(
+    start: int,
+    stop: int,
+    source: Array,
+    length: int,
+    stride: int,
+    taps: Array,
+    radius: int,
+    target: Array,
+) -> None:
+    while start < stop:
+        # A run of values whose taps lie at the same distances: one position, or the interior.
+        position = start // stride % length
+        positions = length - radius - position if radius <= position < length - radius else 1
+        count = min(positions * stride - start % stride, stop - start, _RUN)
+        out, centre, weight = target[start : start + count], source[start:], taps[0]
+        for i in range(count):
+            out[i] = centre[i] * weight
+        for tap in range(radius, 0, -1):
+            before = source[start + (_reflect(position - tap, length) - position) * stride :]
+            after = source[start + (_reflect(position + tap, length) - position) * stride :]
+            weight = taps[tap]
+            for i in range(count):
+                out[i] += (before[i] + after[i]) * weight
+        start += count
