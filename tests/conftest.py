@@ -1,0 +1,81 @@
+import pytest
+
+from gpuseg.backend import cuda, enter
+from gpuseg.backend import device as devices
+from tests.support import gates
+
+
+@pytest.fixture(autouse=True)
+def _default_settings(monkeypatch):
+    monkeypatch.delenv("GPUSEG_DEVICE", raising=False)
+
+
+@pytest.fixture
+def replace_cupy(monkeypatch):
+    """Return a function that starts the CUDA backend afresh, importing through its argument."""
+
+    def replace(import_module):
+        monkeypatch.setattr(cuda, "import_module", import_module)
+        monkeypatch.setattr(devices, "_state", devices._ProcessState())
+        cuda.import_cupy.cache_clear()
+
+    yield replace
+    cuda.import_cupy.cache_clear()
+
+
+@pytest.fixture
+def emulated(replace_cupy):
+    """Put the CUDA backend on the CuPy stand-in and the emulator; return the pretend machine."""
+    gates.require_cupy()
+    gates.require_host_compiler()
+    from tests.support import fake_cupy
+
+    replace_cupy(fake_cupy.import_module)
+    assert devices.cuda_problem() is None
+    fake_cupy.machine.reset()
+    return fake_cupy.machine
+
+
+@pytest.fixture
+def real_gpu():
+    if problem := devices.cuda_problem():
+        pytest.skip(f"no GPU: {problem.reason}")
+
+
+def _select(request):
+    if request.param != "cpu":
+        request.getfixturevalue("emulated" if request.param == "emulated" else "real_gpu")
+    return "cpu" if request.param == "cpu" else "cuda"
+
+
+_REAL = pytest.param("cuda", marks=pytest.mark.gpu)
+
+
+@pytest.fixture(params=["cpu", "emulated", _REAL])
+def device(request):
+    """The ``device=`` argument, once for each backend."""
+    return _select(request)
+
+
+@pytest.fixture(params=["cpu", _REAL])
+def fast_device(request):
+    """As `device`, for inputs too large to emulate."""
+    return _select(request)
+
+
+@pytest.fixture(params=["emulated", _REAL])
+def cupy(request):
+    """The stand-in, and the real CuPy where there is a GPU."""
+    _select(request)
+    return cuda.import_cupy()
+
+
+@pytest.fixture
+def backend(device):
+    with enter(None, device) as call:
+        yield call.backend
+
+
+@pytest.fixture
+def torch():
+    return gates.require_module("torch", "pip install torch")

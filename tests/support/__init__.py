@@ -1,0 +1,1 @@
+"""Test support: the three CUDA gates, reference implementations and sample data."""

@@ -1,0 +1,39 @@
+"""The pretend machine: two GPUs, and a record of what was done with them."""
+
+import threading
+from dataclasses import dataclass, field
+
+DEVICE_COUNT = 2
+
+
+class _Current(threading.local):
+    def __init__(self):
+        self.device = 0
+        self.streams = [0] * DEVICE_COUNT
+
+
+@dataclass
+class Machine:
+    syncs: int = 0
+    bytes_to_host: int = 0
+    bytes_to_device: int = 0
+    live_bytes: int = 0
+    peak_bytes: int = 0
+    launches: list = field(default_factory=list)  # (kernel, device, stream)
+    released: list = field(default_factory=list)  # Devices whose memory pool was emptied.
+    current: _Current = field(default_factory=_Current)
+
+    def reset(self):
+        """Start counting afresh. Arrays that still exist stay in the memory figures."""
+        self.__init__(live_bytes=self.live_bytes, peak_bytes=self.live_bytes)
+
+    def download(self, byte_count):
+        self.syncs += 1
+        self.bytes_to_host += byte_count
+
+    def allocate(self, byte_count):
+        self.live_bytes += byte_count
+        self.peak_bytes = max(self.peak_bytes, self.live_bytes)
+
+
+machine = Machine()

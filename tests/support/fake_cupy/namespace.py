@@ -1,0 +1,89 @@
+"""The stand-in's modules: each name must exist in the real CuPy, and each call fit its signature."""
+
+import importlib
+from functools import cache
+
+import numpy as np
+
+from tests.support.fake_cupy import arrays, rules, runtime
+from tests.support.fake_cupy.machine import DEVICE_COUNT, machine
+
+
+class Mirror:
+    """Answers for the real module or class `real`, from `modelled` or else from `host`."""
+
+    def __init__(self, real, host=None, **modelled):
+        self._real, self._host, self._modelled = real, host, modelled
+
+    def __getattr__(self, name):
+        real = getattr(self._real, name)
+        if name in self._modelled:
+            model = self._modelled[name]
+            if isinstance(model, Mirror) or model is arrays.ndarray:
+                return model
+
+            def checked(*args, **kwargs):
+                rules.check_signature(real, args, kwargs)
+                return model(*args, **kwargs)
+
+            return checked
+        if not hasattr(self._host, name):
+            raise AttributeError(f"the stand-in does not model {name}")
+        host = getattr(self._host, name)
+        if rules.is_numpy_type(host):
+            return host
+        return lambda *args, **kwargs: arrays.compute(name, real, host, args, kwargs)
+
+
+@cache
+def import_module(name):
+    """Take the place of ``importlib.import_module`` in the CUDA backend."""
+    return {"cupy": _cupy}[name](importlib.import_module(name))
+
+
+def _cupy(real):
+    def asarray(a, dtype=None):
+        if isinstance(a, arrays.ndarray):
+            return a.astype(dtype or a.dtype, copy=False)
+        uploaded = arrays.ndarray(np.array(a, dtype))
+        machine.bytes_to_device += uploaded.nbytes
+        return uploaded
+
+    def from_dlpack(array):
+        kind, device = array.__dlpack_device__()
+        if kind != 2:
+            raise TypeError("CuPy imports only CUDA memory")
+        stream = machine.current.streams[machine.current.device] or 1
+        capsule = array.__dlpack__(stream=stream, max_version=(1, 0))
+        with runtime.Device(device):
+            return arrays.ndarray(np.from_dlpack(_Capsule(capsule)))
+
+    cuda_runtime = Mirror(
+        real.cuda.runtime,
+        driverGetVersion=lambda: 13000,
+        getDeviceCount=lambda: DEVICE_COUNT,
+        getDevice=lambda: machine.current.device,
+        getDeviceProperties=lambda device: {"name": b"emulated"},
+    )
+    stream = Mirror(real.cuda.Stream, from_external=runtime.stream_from_external)
+    return Mirror(
+        real,
+        np,
+        ndarray=arrays.ndarray,
+        asarray=asarray,
+        empty=lambda shape, dtype=float: arrays.uninitialised(shape, dtype),
+        empty_like=lambda a, dtype=None: arrays.uninitialised(a.shape, dtype or a.dtype),
+        from_dlpack=from_dlpack,
+        RawModule=runtime.RawModule,
+        get_default_memory_pool=runtime.Pool,
+        get_default_pinned_memory_pool=lambda: runtime.Pool(pinned=True),
+        cuda=Mirror(real.cuda, runtime=cuda_runtime, Device=runtime.Device, Stream=stream),
+    )
+
+
+class _Capsule:
+    def __init__(self, capsule):
+        self._capsule = capsule
+
+    def __dlpack__(self, **kwargs):
+        return self._capsule

@@ -1,0 +1,62 @@
+"""The stand-in's devices, streams, memory pools and raw kernels."""
+
+from contextlib import contextmanager
+from functools import cache
+
+from tests.support import emulator
+from tests.support.fake_cupy.arrays import ndarray
+from tests.support.fake_cupy.machine import DEVICE_COUNT, machine
+
+
+@contextmanager
+def Device(device=None):
+    current = machine.current
+    chosen, before = current.device if device is None else device, current.device
+    if not 0 <= chosen < DEVICE_COUNT:
+        raise RuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
+    current.device = chosen
+    try:
+        yield
+    finally:
+        current.device = before
+
+
+@contextmanager
+def stream_from_external(obj):
+    version, handle = obj.__cuda_stream__()
+    assert version == 0
+    streams, device = machine.current.streams, machine.current.device
+    before, streams[device] = streams[device], handle
+    try:
+        yield
+    finally:
+        streams[device] = before
+
+
+class Pool:
+    def __init__(self, pinned=False):
+        self._pinned = pinned
+
+    def free_all_blocks(self):
+        machine.released.append("pinned" if self._pinned else machine.current.device)
+
+
+class RawModule:
+    def __init__(self, code, options, name_expressions):
+        assert "--fmad=false" in options, "the emulator does not fuse multiply-adds"
+        self._module = _compile(code, tuple(name_expressions))
+        self._device = machine.current.device
+
+    def get_function(self, name):
+        def launch(grid, block, args):
+            device = machine.current.device
+            assert device == self._device, "a kernel belongs to the device it was loaded on"
+            (blocks,), (threads,) = grid, block
+            memory = [arg.memory() if isinstance(arg, ndarray) else arg for arg in args]
+            machine.launches.append((name, device, machine.current.streams[device]))
+            self._module.launch(name, blocks, threads, memory, seed=len(machine.launches))
+
+        return launch
+
+
+_compile = cache(emulator.Module)

@@ -1,0 +1,1 @@
+"""Plain, slow implementations that share no code with gpuseg."""
