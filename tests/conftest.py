@@ -1,3 +1,5 @@
+import shlex
+
 import pytest
 
 from gpuseg.backend import cuda, enter
@@ -79,3 +81,21 @@ def backend(device):
 @pytest.fixture
 def torch():
     return gates.require_module("torch", "pip install torch")
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Return a function that runs a gpuseg command line in an empty folder, giving its output."""
+    from gpuseg.cli import main
+
+    def run(line):
+        monkeypatch.setattr("sys.argv", ["gpuseg", *shlex.split(line)])
+        try:
+            main()
+        except SystemExit as stop:
+            if stop.code:
+                raise
+        return capsys.readouterr().out
+
+    monkeypatch.chdir(tmp_path)
+    return run

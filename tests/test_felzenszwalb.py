@@ -98,7 +98,9 @@ def test_merging_is_strict(device):
 
 def test_diagonal_neighbours_join_only_with_eight(device):
     def count(connectivity):
-        return gpuseg.felzenszwalb(np.eye(5), 1, 0, 1, connectivity=connectivity, device=device).max()
+        return gpuseg.felzenszwalb(
+            np.eye(5), 1, 0, 1, connectivity=connectivity, device=device
+        ).max()
 
     assert (count(8), count(4)) == (2, 7)
 

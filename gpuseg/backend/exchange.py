@@ -66,7 +66,8 @@ class Call:
         elif hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray):
             array = np.from_dlpack(array)
         array = _real(np.asarray(array), name)
-        return self.backend.xp.asarray(array.astype(array.dtype.newbyteorder("="), copy=False))
+        dtype = np.float64 if array.dtype.itemsize > 8 else array.dtype.newbyteorder("=")
+        return self.backend.xp.asarray(array.astype(dtype, copy=False))
 
     def give(self, result: Array) -> Any:
         """Return a backend array as the leader's type, on the leader's device."""

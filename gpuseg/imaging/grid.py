@@ -33,6 +33,11 @@ class Grid:
         reach = choices[arguments.one_of("connectivity", connectivity, choices)]
         candidates = _PLANAR if len(shape) == 2 else _PLANAR + _ACROSS
         offsets = [offset for offset in candidates if np.count_nonzero(offset) <= reach]
+        if math.prod(shape) > (most := (arguments.INDEX_LIMIT - 1) // len(offsets)):
+            raise ValueError(
+                f"the image has {math.prod(shape):,} pixels and the limit with {connectivity} "
+                f"neighbours is {most:,}; crop or shrink it"
+            )
         depth, height, width = (1, *shape)[-3:]
         return cls((depth, height, width), np.array(offsets, np.int64))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -47,11 +48,15 @@ def take_image(
     channel_axis: ChannelAxis = "auto",
     data_range: DataRange = None,
     mask: Any = None,
+    check_shape: Callable[[tuple[int, ...]], object] | None = None,
 ) -> Image:
-    """Apply every input rule to `image`, without copying it if its layout and dtype suit."""
+    """Apply every input rule to `image`, without copying it if its layout and dtype suit.
+
+    `check_shape` may refuse the picture's shape before any pixel is read or moved.
+    """
     backend = call.backend
     given_range = None if data_range is None else _given_range(data_range)
-    pixels, mask = take_bands(call, image, "image", channel_axis, mask)
+    pixels, mask = take_bands(call, image, "image", channel_axis, mask, check_shape)
     counted = counted_values(backend, pixels, mask)
     if pixels.shape[-1] == 4:
         least, greatest = finite_extremes(backend, counted[..., 3], "image")
@@ -70,17 +75,26 @@ def take_image(
 
 
 def take_bands(
-    call: Call, image: Any, name: str, channel_axis: ChannelAxis, mask: Any
+    call: Call,
+    image: Any,
+    name: str,
+    channel_axis: ChannelAxis,
+    mask: Any,
+    check_shape: Callable[[tuple[int, ...]], object] | None = None,
 ) -> tuple[Array, Array | None]:
     """Return a channels-last view of `image`, and `mask` joined with the image's own."""
-    xp = call.backend.xp
+    if not hasattr(image, "shape"):
+        image = call.take(image, name)
+    axis = _find_channel_axis(tuple(image.shape), channel_axis, name)
+    shape = tuple(length for index, length in enumerate(image.shape) if index != axis)
+    if 0 in image.shape:
+        raise ValueError(f"{name} is empty: its shape is {tuple(image.shape)}")
+    check_size(name, shape)
+    if check_shape is not None:
+        check_shape(shape)
     pixels = call.take(image, name)
-    axis = _find_channel_axis(tuple(pixels.shape), channel_axis, name)
-    pixels = pixels[..., None] if axis is None else xp.moveaxis(pixels, axis, -1)
-    if pixels.size == 0:
-        raise ValueError(f"{name} is empty: its shape is {tuple(np.shape(image))}")
-    check_size(name, pixels.shape[:-1])
-    return pixels, take_mask(call, mask, pixels.shape[:-1], _unmasked(image, axis))
+    pixels = pixels[..., None] if axis is None else call.backend.xp.moveaxis(pixels, axis, -1)
+    return pixels, take_mask(call, mask, shape, _unmasked(image, axis))
 
 
 def take_mask(call: Call, mask: Any, shape: tuple[int, ...], *others: Any) -> Array | None:

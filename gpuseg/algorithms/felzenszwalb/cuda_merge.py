@@ -68,7 +68,9 @@ def _round(
     tree = build_tree(backend, edges, nodes.size)
     own, owners = xp.empty(count, np.float32), xp.empty(count, np.float32)
     stop = xp.full(count, INDEX_LIMIT, np.int32)
-    backend.launch(_cuda["test_joins"], count, *tree, nodes.threshold, weights, k, own, owners, stop)
+    backend.launch(
+        _cuda["test_joins"], count, *tree, nodes.threshold, weights, k, own, owners, stop
+    )
 
     size, threshold = xp.empty(count, np.int32), xp.empty(count, np.float32)
     is_live = xp.zeros(count, np.int32)

@@ -39,9 +39,7 @@ def build_tree(backend: Backend, edges: Edges, size: Array) -> Tree:
     running = xp.cumsum(total[order], dtype=np.int64)
     earlier = xp.empty(count, np.int64)
     last, before, previous = (xp.full(count, INDEX_LIMIT, np.int32) for _ in range(3))
-    backend.launch(
-        _cuda["link_joins"], count, order, owner, time, running, earlier, previous, last
-    )
+    backend.launch(_cuda["link_joins"], count, order, owner, time, running, earlier, previous, last)
     backend.launch(_cuda["size_joins"], count, order, owner, size, running, earlier, before)
     return Tree(owner, time, total, last, before, previous)
 

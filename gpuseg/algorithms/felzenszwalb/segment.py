@@ -1,5 +1,6 @@
 """The public function: smooth, weigh the edges, merge, number."""
 
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -89,14 +90,10 @@ def felzenszwalb(
     arguments.one_of("color_space", color_space, (None, "native", "lab"))
     with enter(image, device) as call:
         backend = call.backend
-        picture = take_image(call, image, channel_axis, data_range, mask)
+        grid_of = partial(Grid.of, connectivity=connectivity)
+        picture = take_image(call, image, channel_axis, data_range, mask, check_shape=grid_of)
         start_label = arguments.first_label(start_label, picture.size)
-        grid = Grid.of(picture.shape, connectivity)
-        if (most := (arguments.INDEX_LIMIT - 1) // len(grid.offsets)) < grid.size:
-            raise ValueError(
-                f"image has {grid.size:,} pixels and the limit at this connectivity is {most:,}; "
-                "crop or shrink it"
-            )
+        grid = grid_of(picture.shape)
         # Nested, so that each stage's input is freed as soon as the stage ends.
         edges = weigh_edges(
             backend, _features(backend, picture, sigma, color_space), picture.mask, grid

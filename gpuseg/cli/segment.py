@@ -1,0 +1,58 @@
+"""The segmenting commands."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import gpuseg
+from gpuseg import io
+from gpuseg.backend import Array
+from gpuseg.cli import files, options
+from gpuseg.io.writing import LABEL_SUFFIXES, PICTURE_SUFFIXES
+from gpuseg.regions import drawing
+
+
+def felzenszwalb(
+    source: options.Input,
+    output: options.Labels,
+    scale: Annotated[float, Option(help="k, in 0-255 units. Larger gives larger regions.")] = 300,
+    sigma: Annotated[float, Option(help="The blur applied first, in pixels.")] = 0.8,
+    min_size: Annotated[int, Option(help="Smaller regions join a neighbour.")] = 20,
+    connectivity: Annotated[int | None, Option(help="4 or 8 neighbours. Default: 8.")] = None,
+    color_space: Annotated[str, Option(help="native or lab.")] = "native",
+    overlay: options.Overlay = None,
+    mask: options.Mask = None,
+    channel_axis: options.ChannelAxis = "auto",
+    data_range: options.DataRange = None,
+    start_label: options.StartLabel = 1,
+    device: options.Device = None,
+) -> None:
+    """Segment by Felzenszwalb and Huttenlocher's graph method."""
+    settings: dict[str, Any] = {"connectivity": connectivity, "color_space": color_space}
+    method = partial(gpuseg.felzenszwalb, scale=scale, sigma=sigma, min_size=min_size, **settings)
+    _run(method, source, output, overlay, mask, channel_axis, data_range, start_label, device)
+
+
+def _run(
+    method: Callable[..., Array],
+    source: Path,
+    output: Path,
+    overlay: Path | None,
+    mask: Path | None,
+    channel_axis: str,
+    data_range: tuple[float, float] | None,
+    start_label: int,
+    device: str | None,
+) -> None:
+    files.check_outputs([source, mask], [(output, LABEL_SUFFIXES), (overlay, PICTURE_SUFFIXES)])
+    image, axis = files.read_picture(source, channel_axis)
+    counted = None if mask is None else files.read_mask(mask)
+    common: dict[str, Any] = {"channel_axis": axis, "data_range": data_range, "device": device}
+    labels = method(image, mask=counted, start_label=start_label, **common)
+    io.write_labels(output, labels)
+    if overlay is not None:
+        io.write_image(overlay, drawing.overlay(image, labels, **common))
+    print(f"{output}: {int(labels.max()) - start_label + 1} regions")

@@ -1,0 +1,6 @@
+"""Image files in, label and picture files out."""
+
+from gpuseg.io.reading import read_image
+from gpuseg.io.writing import write_image, write_labels
+
+__all__ = ["read_image", "write_image", "write_labels"]

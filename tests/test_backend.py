@@ -1,0 +1,167 @@
+"""Device choice, and the checks on a kernel launch."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import warnings
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import gpuseg
+from gpuseg.backend import CpuBackend, CudaFile, cuda
+from gpuseg.backend.device import choose_gpu, cuda_problem
+from gpuseg.imaging import color, smooth
+from tests.support import photos
+
+PHOTO = photos.crop(20, 20)
+
+
+def raising(error):
+    def fail(*args, **kwargs):
+        raise error
+
+    return fail
+
+
+def run_python(code, **environment):
+    command = [sys.executable, "-c", code]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    code = "import sys, gpuseg; print({'numpy', 'numba'} & set(sys.modules))"
+    assert run_python(code) == "set()"
+
+
+def test_a_cpu_call_leaves_optional_libraries_alone():
+    code = (
+        "import sys, gpuseg; gpuseg.felzenszwalb([[0, 1]], device='cpu');"
+        "print({'cupy', 'torch', 'dask', 'sklearn', 'imagecodecs', 'PIL'} & set(sys.modules))"
+    )
+    assert run_python(code) == "set()"
+
+
+def test_every_public_name_resolves():
+    assert all(getattr(gpuseg, name) for name in gpuseg.__all__)
+    assert not hasattr(gpuseg, "slic")
+
+
+def test_auto_moves_host_arrays_to_a_gpu_and_the_environment_overrides(emulated, monkeypatch):
+    assert (choose_gpu(), choose_gpu("cuda:1"), choose_gpu("cpu")) == (0, 1, None)
+    monkeypatch.setenv("GPUSEG_DEVICE", "cpu")
+    gpuseg.felzenszwalb(PHOTO)
+    assert emulated.launches == []
+    assert type(gpuseg.felzenszwalb(PHOTO, device="auto")) is np.ndarray
+    assert emulated.launches
+
+
+def test_bad_device_names_are_explained(emulated, monkeypatch):
+    with pytest.raises(ValueError, match="device must be 'auto'"):
+        choose_gpu("gpu")
+    with pytest.raises(ValueError, match="the last GPU is cuda:1"):
+        choose_gpu("cuda:2")
+    monkeypatch.setenv("GPUSEG_DEVICE", "gpu")
+    with pytest.raises(ValueError, match="GPUSEG_DEVICE"):
+        choose_gpu()
+
+
+def test_without_cupy_auto_is_silent_and_cuda_says_what_to_install(replace_cupy):
+    replace_cupy(raising(ModuleNotFoundError("No module named 'cupy'", name="cupy")))
+    assert choose_gpu() is None
+    with pytest.raises(RuntimeError, match=r"CuPy is not installed.*cuda13"):
+        gpuseg.felzenszwalb(PHOTO, device="cuda")
+
+
+def test_without_a_driver_auto_is_silent(replace_cupy):
+    runtime = SimpleNamespace(driverGetVersion=lambda: 0)
+    replace_cupy(lambda name: SimpleNamespace(cuda=SimpleNamespace(runtime=runtime)))
+    assert choose_gpu() is None
+    assert "no NVIDIA driver" in cuda_problem().reason
+
+
+def test_a_broken_cupy_warns_once_and_uses_the_cpu(replace_cupy):
+    replace_cupy(raising(ImportError("libnvrtc.so.13: cannot open shared object file")))
+    with pytest.warns(RuntimeWarning, match="libnvrtc") as caught:
+        first, second = gpuseg.felzenszwalb(PHOTO), gpuseg.felzenszwalb(PHOTO)
+    assert len(caught) == 1
+    assert_array_equal(first, second)
+
+
+def test_a_failure_on_the_gpu_is_raised(emulated, monkeypatch):
+    monkeypatch.setattr(cuda.CudaBackend, "launch", raising(MemoryError("out of device memory")))
+    with pytest.raises(MemoryError, match="device memory"):
+        gpuseg.felzenszwalb(PHOTO)
+
+
+def _segment_in_child():
+    return cuda_problem().reason, gpuseg.felzenszwalb(photos.crop(200, 170))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_after_cuda_started_uses_the_cpu(cupy):
+    expected = gpuseg.felzenszwalb(photos.crop(200, 170), device="cpu")
+    gpuseg.felzenszwalb(PHOTO)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # About threads.
+        pool = multiprocessing.get_context("fork").Pool(1)
+    with pool:
+        reason, labels = pool.apply_async(_segment_in_child).get(timeout=120)
+    assert "forked" in reason
+    assert_array_equal(labels, expected)
+
+
+def test_release_memory_empties_the_pools_that_were_used(emulated):
+    gpuseg.release_memory()
+    assert emulated.released == []
+    gpuseg.felzenszwalb(PHOTO, device="cuda:1")
+    gpuseg.release_memory()
+    assert emulated.released == [1, "pinned"]
+
+
+def test_kernels_work_where_no_cache_can_be_written(tmp_path):
+    blocked = tmp_path / "file"
+    blocked.touch()
+    code = (
+        "import os, numba.core.caching as caching; caching.CacheImpl._locator_classes = []\n"
+        "from gpuseg.backend import cuda, jit\n"
+        "cuda.import_module = lambda name: os.makedirs(os.environ['CUPY_CACHE_DIR'], exist_ok=True)\n"
+        "cuda.import_cupy()\n"
+        "print(jit(lambda x: x + 1)(1))"
+    )
+    assert run_python(code, CUPY_CACHE_DIR=str(blocked / "cache")) == "2"
+
+
+@pytest.mark.parametrize(
+    ("position", "spoil", "error"),
+    [
+        (0, lambda a: a.astype(np.int32), "source must hold float or double"),
+        (5, lambda a: a.astype(np.float32), "target must hold double"),
+        (0, lambda a: a[::-1], "source must be contiguous"),
+        (0, lambda a: [0.0] * 8, "source must be an array of this backend"),
+        (1, lambda n: 8.0, "length must be int64"),
+    ],
+)
+def test_a_launch_checks_its_arguments(backend, position, spoil, error):
+    xp = backend.xp
+    args = [xp.zeros(8), 8, 1, xp.ones(1), 0, xp.zeros(8)]
+    args[position] = spoil(args[position])
+    with pytest.raises(TypeError, match=error):
+        backend.launch(smooth.blur_axis, 8, *args)
+
+
+def test_a_cpu_body_must_match_its_cuda_declaration():
+    def rescale(start, stop, pixels, gain, low, out): ...
+
+    with pytest.raises(TypeError, match="other parameters"):
+        CudaFile(color.__file__).twin(rescale)
+
+
+def test_an_error_in_a_worker_thread_reaches_the_caller(monkeypatch):
+    monkeypatch.setenv("GPUSEG_THREADS", "3")
+    with CpuBackend() as backend, pytest.raises(ZeroDivisionError):
+        backend.map(lambda i: 1 / (i - 500), range(1000))
