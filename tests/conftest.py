@@ -1,10 +1,18 @@
 import shlex
+from collections import Counter
 
 import pytest
 
 from gpuseg.backend import cuda, enter
 from gpuseg.backend import device as devices
 from tests.support import gates
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Say what was skipped, one line for each reason."""
+    skipped = terminalreporter.stats.get("skipped", [])
+    for reason, count in Counter(report.longrepr[2] for report in skipped).most_common():
+        terminalreporter.write_line(f"{count} x {reason}")
 
 
 @pytest.fixture(autouse=True)

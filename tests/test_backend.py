@@ -129,7 +129,7 @@ def test_kernels_work_where_no_cache_can_be_written(tmp_path):
     code = (
         "import os, numba.core.caching as caching; caching.CacheImpl._locator_classes = []\n"
         "from gpuseg.backend import cuda, jit\n"
-        "cuda.import_module = lambda name: os.makedirs(os.environ['CUPY_CACHE_DIR'], exist_ok=True)\n"
+        "cuda.import_module = lambda _: os.makedirs(os.environ['CUPY_CACHE_DIR'], exist_ok=True)\n"
         "cuda.import_cupy()\n"
         "print(jit(lambda x: x + 1)(1))"
     )

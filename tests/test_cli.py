@@ -20,7 +20,16 @@ def _photo(command):
 
 
 def test_labels_and_overlay_from_a_real_process():
-    arguments = ["felzenszwalb", "photo.png", "-o", "[b]labels.tif", "--overlay", "seen.png", "--device", "cpu"]
+    arguments = [
+        "felzenszwalb",
+        "photo.png",
+        "-o",
+        "[b]labels.tif",
+        "--overlay",
+        "seen.png",
+        "--device",
+        "cpu",
+    ]
     printed = subprocess.check_output([sys.executable, "-m", "gpuseg", *arguments], text=True)
     expected = skimage.segmentation.felzenszwalb(PHOTO, 300, 0.8, 20) + 1
     assert_array_equal(tifffile.imread("[b]labels.tif"), expected)

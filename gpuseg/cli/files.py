@@ -15,7 +15,7 @@ from gpuseg.io.writing import check_suffix
 def check_outputs(
     inputs: Iterable[Path | None], outputs: Iterable[tuple[Path | None, Sequence[str]]]
 ) -> None:
-    """Refuse an output that has the wrong suffix, cannot be written or would replace a file in use."""
+    """Refuse an output that has the wrong suffix, is unwritable or would replace a file in use."""
     in_use = [path for path in inputs if path is not None]
     for path, suffixes in outputs:
         if path is None:

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gpuseg.io.reading import TIFF_SUFFIXES
 
 LABEL_SUFFIXES = (*TIFF_SUFFIXES, ".npy", ".png")
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", *TIFF_SUFFIXES)
+_SAVE_OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
 
 
 def write_labels(path: str | os.PathLike[str], labels: Array) -> None:
@@ -52,8 +53,7 @@ def write_image(path: str | os.PathLike[str], picture: Array) -> None:
         raise TypeError(f"picture must be uint8 or float in 0..1, not {picture.dtype}")
     with _replacing(path) as file:
         kind = Image.registered_extensions()[suffix]
-        options = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}.get(kind, {})
-        Image.fromarray(picture).save(file, kind, **options)
+        Image.fromarray(picture).save(file, kind, **_SAVE_OPTIONS.get(kind, {}))
 
 
 def check_suffix(path: Path, suffixes: Sequence[str]) -> str:

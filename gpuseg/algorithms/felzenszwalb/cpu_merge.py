@@ -105,7 +105,7 @@ def _plan(edges: BinnedEdges) -> Iterator[_Batch]:
 
 
 @inline
-def _root(parent: Array, node: int) -> int:
+def _root(parent: Array, node: Array) -> Array:
     node = parent[np.uint32(node)]
     while parent[node] != node:
         node = parent[node]
@@ -154,8 +154,8 @@ def _gather(
             ends[column] = slot
     count = 0
     for column in range(len(starts)):
-        for slot in range(starts[column], ends[column]):
-            rows[count, 0], rows[count, 1] = rows[slot, 0], rows[slot, 1]
+        for row in range(starts[column], ends[column]):
+            rows[count, 0], rows[count, 1] = rows[row, 0], rows[row, 1]
             count += 1
     return count
 

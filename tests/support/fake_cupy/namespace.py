@@ -1,4 +1,4 @@
-"""The stand-in's modules: each name must exist in the real CuPy, and each call fit its signature."""
+"""The stand-in's modules: each name must exist in CuPy, and each call fit its signature."""
 
 import importlib
 from functools import cache

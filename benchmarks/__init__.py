@@ -1,0 +1,1 @@
+"""Speed, memory and quality figures. See docs/benchmarks.md."""
