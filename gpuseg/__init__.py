@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["felzenszwalb", "io", "release_memory"]
+__all__ = ["felzenszwalb", "io", "metrics", "regions", "release_memory"]
 
 _FUNCTION_HOMES = {
     "felzenszwalb": "gpuseg.algorithms.felzenszwalb",
@@ -15,7 +15,7 @@ _FUNCTION_HOMES = {
 }
 
 if TYPE_CHECKING:
-    from gpuseg import io
+    from gpuseg import io, metrics, regions
     from gpuseg.algorithms.felzenszwalb import felzenszwalb
     from gpuseg.backend import release_memory
 else:

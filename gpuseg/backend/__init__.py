@@ -1,11 +1,12 @@
 """Device choice, array exchange and kernel launches. The only package that imports CuPy."""
 
 from gpuseg.backend.base import Array, Backend, Stage
+from gpuseg.backend.compaction import positions
 from gpuseg.backend.cpu import CpuBackend
 from gpuseg.backend.cuda import CudaBackend
 from gpuseg.backend.device import release_memory
 from gpuseg.backend.exchange import Call, enter
-from gpuseg.backend.jit import inline, jit, prefetch
+from gpuseg.backend.jit import f32, i64, inline, jit, prefetch, u64
 from gpuseg.backend.kernel import CudaFile
 
 __all__ = [
@@ -17,8 +18,12 @@ __all__ = [
     "CudaFile",
     "Stage",
     "enter",
+    "f32",
+    "i64",
     "inline",
     "jit",
+    "positions",
     "prefetch",
     "release_memory",
+    "u64",
 ]

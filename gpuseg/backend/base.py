@@ -15,20 +15,10 @@ Array: TypeAlias = Any
 
 
 class Backend(ABC):
-    """One call's device: its array namespace, its SciPy counterparts and its kernels."""
+    """One call's device: its array namespace and its kernels."""
 
     kind: Literal["cpu", "cuda"]
     xp: Any
-
-    @property
-    @abstractmethod
-    def ndimage(self) -> Any:
-        """``scipy.ndimage`` or ``cupyx.scipy.ndimage``."""
-
-    @property
-    @abstractmethod
-    def sparse(self) -> Any:
-        """``scipy.sparse`` or ``cupyx.scipy.sparse``."""
 
     @abstractmethod
     def launch(self, kernel: Kernel, count: int, *args: Any, cost: int = 1) -> None:

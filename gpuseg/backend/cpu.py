@@ -6,7 +6,6 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from importlib import import_module
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -31,6 +30,11 @@ def thread_count() -> int:
     return os.cpu_count() or 1
 
 
+def _chunks(count: int, cost: int) -> list[tuple[int, int]]:
+    step = max(_CHUNK_COST // max(cost, 1), 1)
+    return [(start, min(start + step, count)) for start in range(0, count, step)]
+
+
 class CpuBackend(Backend):
     """A context manager. Its threads end with the call, so forking afterwards is safe."""
 
@@ -47,14 +51,6 @@ class CpuBackend(Backend):
     def __exit__(self, *exception: object) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    @property
-    def ndimage(self) -> Any:
-        return import_module("scipy.ndimage")
-
-    @property
-    def sparse(self) -> Any:
-        return import_module("scipy.sparse")
-
     def to_host(self, array: Array) -> Array:
         return array
 
@@ -67,12 +63,15 @@ class CpuBackend(Backend):
                 # Numba then rejects writes, and compiles once for read-only and writable input.
                 values[index] = values[index].view()
                 values[index].flags.writeable = False
-        self.spread(kernel.cpu, count, *values, cost=cost)
+        if kernel.is_serial:
+            for start, stop in _chunks(count, cost):
+                kernel.cpu(start, stop, *values)
+        else:
+            self.spread(kernel.cpu, count, *values, cost=cost)
 
     def spread(self, body: Callable[..., None], count: int, *args: Any, cost: int = 1) -> None:
         """Call ``body(start, stop, *args)`` on chunks that do not depend on the thread count."""
-        step = max(_CHUNK_COST // cost, 1)
-        self.map(lambda start: body(start, min(start + step, count), *args), range(0, count, step))
+        self.map(lambda chunk: body(*chunk, *args), _chunks(count, cost))
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Return ``[function(item) for item in items]``, computed on all threads."""

@@ -29,6 +29,10 @@ def import_cupy() -> Any:
     return import_module("cupy")
 
 
+def import_sparse() -> Any:
+    return import_module("cupyx.scipy.sparse")
+
+
 class CudaBackend(Backend):
     """Works on CuPy's current device and stream."""
 
@@ -37,14 +41,6 @@ class CudaBackend(Backend):
     def __init__(self, cupy: Any) -> None:
         self.xp = cupy
         self._device = cupy.cuda.runtime.getDevice()
-
-    @property
-    def ndimage(self) -> Any:
-        return import_module("cupyx.scipy.ndimage")
-
-    @property
-    def sparse(self) -> Any:
-        return import_module("cupyx.scipy.sparse")
 
     def to_host(self, array: Array) -> Array:
         return array.get()

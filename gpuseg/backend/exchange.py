@@ -87,6 +87,24 @@ class Call:
             return dask.from_array(result, name=False)
         return result
 
+    def give_sparse(self, rows: Array, columns: Array, values: Array, size: int) -> Any:
+        """Return distinct entries, sorted by row and column, as the leader's sparse matrix."""
+        xp, shape = self.backend.xp, (size, size)
+        if _is_tensor(self.leader):
+            indices = self.give(xp.stack([rows, columns]).astype(np.int64))
+            return sys.modules["torch"].sparse_coo_tensor(
+                indices, self.give(values), shape, is_coalesced=True, check_invariants=False
+            )
+        starts = xp.searchsorted(rows, xp.arange(size + 1, dtype=rows.dtype)).astype(np.int32)
+        parts = values, columns, starts
+        if (home := _gpu_of(self.leader)) is None:
+            from scipy.sparse import csr_array
+
+            return csr_array(tuple(map(self.backend.to_host, parts)), shape=shape)
+        given = tuple(map(self.give, parts))
+        with cuda.import_cupy().cuda.Device(home):
+            return cuda.import_sparse().csr_matrix(given, shape=shape)
+
 
 @dataclass(frozen=True)
 class _Stream:

@@ -5,11 +5,17 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Casts for kernels. Numba widens float32 that meets a Python number, and checks signed indices.
+f32: Any = np.float32
+i64: Any = np.int64
+u64: Any = np.uint64
 
 
 def jit(function: Function) -> Function:

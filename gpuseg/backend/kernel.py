@@ -35,6 +35,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
 TEMPLATE_TYPES = {
     "Pixel": ("u8", "u16", "float", "double"),
     "Real": ("float", "double"),
+    "Value": ("u8", "u16", "int", "float", "double"),
 }
 
 _DECLARATION = re.compile(r"(?:template <([^>]*)>\s*)?__global__ void (\w+)\(([^)]*)\)")
@@ -58,6 +59,7 @@ class Kernel:
     templates: tuple[str, ...]
     parameters: tuple[Parameter, ...]  # After the leading ``i64 count``.
     cpu: Callable[..., None] | None = None
+    is_serial: bool = False
 
     def instance(self, types: Sequence[str]) -> str:
         """Return the C++ name of the instantiation for these template arguments."""
@@ -135,6 +137,10 @@ class CudaFile:
         if names != tuple(parameter.name for parameter in kernel.parameters):
             raise TypeError(f"{kernel.name} has other parameters in {self.path.name}")
         return replace(kernel, cpu=jit(body))
+
+    def serial_twin(self, body: Callable[..., None]) -> Kernel:
+        """As `twin`, for items that write to shared places: the CPU runs them in order."""
+        return replace(self.twin(body), is_serial=True)
 
 
 def _parse(declarations: str) -> tuple[Parameter, ...]:

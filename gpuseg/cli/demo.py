@@ -12,7 +12,6 @@ from gpuseg import io
 from gpuseg.backend.device import choose_gpu, describe
 from gpuseg.cli import files, options
 from gpuseg.io.writing import PICTURE_SUFFIXES
-from gpuseg.regions import drawing
 
 
 def demo(
@@ -36,5 +35,5 @@ def demo(
         f"felzenszwalb: {labels.max()} regions in {seconds[1] * 1000:.0f} ms for "
         f"{labels.size / 1e6:.2f} MP ({seconds[0]:.1f} s the first time, preparing the kernels)"
     )
-    io.write_image(output, np.hstack([photo, drawing.overlay(photo, labels, device=device)]))
+    io.write_image(output, np.hstack([photo, gpuseg.regions.overlay(labels, photo, device=device)]))
     print(f"wrote {output}")

@@ -20,3 +20,4 @@ StartLabel = Annotated[int, Option(help="The first label. Masked pixels get one 
 Device = Annotated[
     str | None, Option(help="auto, cpu, cuda or cuda:N. Default: GPUSEG_DEVICE, or auto.")
 ]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]

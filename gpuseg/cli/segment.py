@@ -12,7 +12,6 @@ from gpuseg import io
 from gpuseg.backend import Array
 from gpuseg.cli import files, options
 from gpuseg.io.writing import LABEL_SUFFIXES, PICTURE_SUFFIXES
-from gpuseg.regions import drawing
 
 
 def felzenszwalb(
@@ -54,5 +53,5 @@ def _run(
     labels = method(image, mask=counted, start_label=start_label, **common)
     io.write_labels(output, labels)
     if overlay is not None:
-        io.write_image(overlay, drawing.overlay(image, labels, **common))
+        io.write_image(overlay, gpuseg.regions.overlay(labels, image, mask=counted, **common))
     print(f"{output}: {int(labels.max()) - start_label + 1} regions")

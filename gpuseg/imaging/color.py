@@ -34,6 +34,13 @@ def lab(backend: Backend, image: Image, dtype: DTypeLike) -> Array:
     return values
 
 
+def as_rgb8(backend: Backend, image: Image) -> Array:
+    """Return `image` for display: its first three bands, or its first as grey."""
+    values = intensities(backend, image, np.float32)
+    values = values[..., :3] if image.channels >= 3 else backend.xp.stack([values[..., 0]] * 3, -1)
+    return backend.xp.rint(backend.xp.clip(values, 0, 1) * 255).astype(np.uint8)
+
+
 def restore_bytes(backend: Backend, image: Image) -> Image:
     """Return `image` in 0..255 if it is an 8-bit picture that was divided by 255."""
     pixels, xp = image.pixels, backend.xp

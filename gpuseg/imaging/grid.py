@@ -41,6 +41,11 @@ class Grid:
         depth, height, width = (1, *shape)[-3:]
         return cls((depth, height, width), np.array(offsets, np.int64))
 
+    @classmethod
+    def of_faces(cls, shape: tuple[int, ...]) -> Grid:
+        """Return the grid that joins only pixels sharing a side."""
+        return cls.of(shape, 2 * len(shape))
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)

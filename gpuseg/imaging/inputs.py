@@ -15,7 +15,7 @@ from gpuseg.imaging import arguments
 ChannelAxis: TypeAlias = int | Literal["auto"] | None
 DataRange: TypeAlias = tuple[float, float] | None
 
-_FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)
+FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)
 _MOST_AUTO_CHANNELS = 4
 _LARGEST_INTENSITY = 1e15  # Squares of intensities must stay finite in float32.
 
@@ -94,7 +94,7 @@ def take_bands(
         check_shape(shape)
     pixels = call.take(image, name)
     pixels = pixels[..., None] if axis is None else call.backend.xp.moveaxis(pixels, axis, -1)
-    return pixels, take_mask(call, mask, shape, _unmasked(image, axis))
+    return pixels, take_mask(call, mask, shape, unmasked(image, axis))
 
 
 def take_mask(call: Call, mask: Any, shape: tuple[int, ...], *others: Any) -> Array | None:
@@ -151,7 +151,7 @@ def finite_extremes(backend: Backend, values: Array, name: str) -> tuple[float, 
     return least, greatest
 
 
-def _unmasked(image: Any, channel_axis: int | None) -> Array | None:
+def unmasked(image: Any, channel_axis: int | None = None) -> Array | None:
     """Return the pixels of a NumPy masked array that have no masked channel."""
     if not np.ma.isMaskedArray(image):
         return None
@@ -196,7 +196,7 @@ def _guess_range(least: float, greatest: float, dtype: np.dtype[Any]) -> tuple[f
     """Return the low end and the span of the range that data with these extremes was made for."""
     if dtype == np.uint8:
         return 0.0, 1.0 if greatest <= 1 else 255.0
-    for full in _FULL_SCALES:
+    for full in FULL_SCALES:
         if -full / 4 <= least and greatest <= full * 1.25:  # Resampling overshoots.
             if least == greatest or greatest - least >= full / 16:
                 return 0.0, float(full)

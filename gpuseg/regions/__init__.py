@@ -1,1 +1,27 @@
-"""Tools for label images."""
+"""Tools for label images and volumes.
+
+Every function takes the labels first, and its results follow their type and device. Label values
+are arbitrary; negative ones, and pixels outside `mask`, are left out. An image may have any number
+of channels, first or last.
+"""
+
+from gpuseg.regions.connecting import connected
+from gpuseg.regions.drawing import boundaries, overlay
+from gpuseg.regions.graph import Adjacency, adjacency
+from gpuseg.regions.measuring import Measurements, mean_image, means, measure, snap
+from gpuseg.regions.merging import absorb_small, merge
+
+__all__ = [
+    "Adjacency",
+    "Measurements",
+    "absorb_small",
+    "adjacency",
+    "boundaries",
+    "connected",
+    "mean_image",
+    "means",
+    "measure",
+    "merge",
+    "overlay",
+    "snap",
+]

@@ -4,28 +4,57 @@ from typing import Any
 
 import numpy as np
 
-from gpuseg.backend import Array, enter
-from gpuseg.imaging import color
+from gpuseg.backend import Array, Backend, enter
+from gpuseg.imaging import arguments
+from gpuseg.imaging.color import as_rgb8
 from gpuseg.imaging.inputs import ChannelAxis, DataRange, take_image
+from gpuseg.regions.labelled import matching_axis, take_picture_labels
+
+
+def boundaries(
+    labels: Array, *, thick: bool = False, mask: Array | None = None, device: Any = None
+) -> Array:
+    """Return True where a pixel's next neighbour along any axis is in another region.
+
+    With `thick`, that neighbour is marked too, as in scikit-image's ``find_boundaries``.
+    """
+    with enter(labels, device) as call:
+        ids = take_picture_labels(call, labels, mask).ids
+        return call.give(_boundaries(call.backend, ids, thick))
 
 
 def overlay(
-    image: Array,
     labels: Array,
+    image: Array,
     *,
+    color: tuple[int, int, int] = (255, 255, 0),
+    thick: bool = False,
+    mask: Array | None = None,
     channel_axis: ChannelAxis = "auto",
     data_range: DataRange = None,
     device: Any = None,
 ) -> Array:
-    """Return `image` as uint8 RGB with the boundaries of `labels` in yellow."""
-    with enter(image, device) as call:
-        xp = call.backend.xp
-        picture = take_image(call, image, channel_axis, data_range)
-        labels = call.take(labels, "labels")
-        values = color.intensities(call.backend, picture, np.float32)
-        values = values[..., :3] if picture.channels >= 3 else xp.stack([values[..., 0]] * 3, -1)
-        rgb = xp.rint(xp.clip(values, 0, 1) * 255).astype(np.uint8)
-        edge = xp.zeros(labels.shape, bool)
-        edge[:-1] |= labels[:-1] != labels[1:]
-        edge[:, :-1] |= labels[:, :-1] != labels[:, 1:]
-        return call.give(xp.where(edge[..., None], xp.asarray([255, 255, 0], np.uint8), rgb))
+    """Return `image` as uint8 RGB, channels last, with the `boundaries` in `color` (0-255).
+
+    Of more than three bands, the first three are shown. Masked pixels are black.
+    """
+    if np.shape(color) != (3,):
+        raise TypeError(f"color must be (red, green, blue), not {color!r}")
+    ink = [arguments.integer("color", part, 0, 255) for part in color]
+    with enter(labels, device) as call:
+        xp, axis = call.backend.xp, matching_axis(labels, image, channel_axis, "image")
+        picture = take_image(call, image, axis, data_range, mask)
+        ids = take_picture_labels(call, labels, picture.mask).ids
+        edge = _boundaries(call.backend, ids, thick)[..., None]
+        return call.give(xp.where(edge, xp.asarray(ink, np.uint8), as_rgb8(call.backend, picture)))
+
+
+def _boundaries(backend: Backend, ids: Array, thick: bool) -> Array:
+    marked = backend.xp.zeros(ids.shape, bool)
+    for axis in range(ids.ndim):
+        line, marks = ids.swapaxes(0, axis), marked.swapaxes(0, axis)
+        differ = (line[:-1] != line[1:]) & (line[:-1] >= 0) & (line[1:] >= 0)
+        marks[:-1] |= differ
+        if thick:
+            marks[1:] |= differ
+    return marked

@@ -2,8 +2,10 @@
 
 import importlib
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
+import scipy.sparse
 
 from tests.support.fake_cupy import arrays, rules, runtime
 from tests.support.fake_cupy.machine import DEVICE_COUNT, machine
@@ -38,7 +40,17 @@ class Mirror:
 @cache
 def import_module(name):
     """Take the place of ``importlib.import_module`` in the CUDA backend."""
-    return {"cupy": _cupy}[name](importlib.import_module(name))
+    return {"cupy": _cupy, "cupyx.scipy.sparse": _sparse}[name](importlib.import_module(name))
+
+
+def _sparse(real):
+    def csr_matrix(arg1, shape):
+        matrix = scipy.sparse.csr_matrix(tuple(part.get() for part in arg1), shape=shape)
+        if matrix.dtype.kind != "f":
+            raise ValueError("CuPy's sparse matrices hold only floats")
+        return SimpleNamespace(get=lambda: matrix, shape=shape)
+
+    return Mirror(real, csr_matrix=csr_matrix)
 
 
 def _cupy(real):

@@ -1,0 +1,97 @@
+"""Quality on BSDS500: ``python -m benchmarks.quality FOLDER``.
+
+FOLDER holds ``images`` and ``groundTruth`` in the data set's own layout, at any depth.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+from skimage import graph, segmentation
+
+import gpuseg
+from benchmarks.measuring import timed
+from gpuseg import io, metrics, regions
+
+HALVES = {"tuning": slice(0, None, 2), "validation": slice(1, None, 2), "all": slice(None)}
+_MEASURES = metrics.covering, metrics.probabilistic_rand_index, metrics.variation_of_information
+_CELL = 300, 200
+
+
+def slic_and_cut_normalized(photo):
+    superpixels = segmentation.slic(photo, n_segments=400, compactness=30)
+    rag = graph.rag_mean_color(photo, superpixels, mode="similarity")
+    return graph.cut_normalized(superpixels, rag, rng=0)
+
+
+METHODS = {
+    "one segment": lambda photo: np.ones(photo.shape[:2], np.int32),
+    "felzenszwalb 600/1000": lambda photo: gpuseg.felzenszwalb(photo, 600, 0.8, 1000),
+    "skimage felzenszwalb 600/1000": lambda photo: segmentation.felzenszwalb(photo, 600, 0.8, 1000),
+}
+
+
+def find_cases(folder, half="all", split="*"):
+    """Return (photograph, ground truth) paths. The halves alternate, in order of file name."""
+    photos = sorted(Path(folder).rglob(f"images/{split}/*.jpg"), key=lambda path: path.name)
+    cases = [(p, p.parents[2] / "groundTruth" / p.parent.name / f"{p.stem}.mat") for p in photos]
+    return [case for case in cases if case[1].exists()][HALVES[half]]
+
+
+def evaluate(method, cases):
+    """Return covering, PRI, VI and seconds for each case, and each case's labels."""
+    method(io.read_image(cases[0][0]))  # Compiles.
+    rows, results = [], []
+    for photo_path, truth_path in cases:
+        photo, truths = io.read_image(photo_path), io.read_truths(truth_path)
+        seconds, labels = timed(lambda photo=photo: method(photo))
+        scores = [measure(labels, truths) for measure in _MEASURES]
+        rows.append([*scores, seconds, len(truths) * labels.size])
+        results.append(labels)
+    return np.array(rows), results
+
+
+def summarise(rows):
+    """Average as the official benchmark does: covering pools all annotations by area."""
+    return np.average(rows[:, 0], weights=rows[:, 4]), *rows[:, 1:4].mean(axis=0)
+
+
+def contact_sheet(cases, results):
+    """Return a picture with a row for each case: a person's segmentation, then each method's."""
+    columns = {"a person": [io.read_truths(truth)[0] for _, truth in cases], **results}
+    width, height = _CELL
+    sheet = Image.new("RGB", (width * len(columns), 20 + height * len(cases)), "white")
+    for column, (name, all_labels) in enumerate(columns.items()):
+        ImageDraw.Draw(sheet).text((width * column + 4, 4), name, "black")
+        for row, ((path, _), labels) in enumerate(zip(cases, all_labels, strict=False)):
+            cell = Image.fromarray(regions.overlay(labels, io.read_image(path), thick=True))
+            cell.thumbnail((width - 4, height - 4))
+            sheet.paste(cell, (width * column, 20 + height * row))
+    return sheet
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--half", choices=HALVES, nargs="+", default=["tuning", "validation"])
+    parser.add_argument("--split", choices=["train", "val", "test"], default="*")
+    parser.add_argument("--methods", choices=METHODS, nargs="+", default=list(METHODS))
+    parser.add_argument("--sheet", type=Path, default=Path("quality-sheet.jpg"))
+    parser.add_argument("--sheet-rows", type=int, default=8)
+    options = parser.parse_args(arguments)
+    for half in options.half:
+        if not (cases := find_cases(options.folder, half, options.split)):
+            parser.error(f"found no {half} photographs with ground truth in {options.folder}")
+        print(f"\n{half}: {len(cases)} photographs\n")
+        print("| Method | Covering | PRI | VI | Seconds |\n|---|---|---|---|---|")
+        results = {}
+        for name in options.methods:
+            rows, results[name] = evaluate(METHODS[name], cases)
+            print("| {} | {:.3f} | {:.3f} | {:.2f} | {:.3f} |".format(name, *summarise(rows)))
+    contact_sheet(cases[: options.sheet_rows], results).save(options.sheet)
+    print(f"\nwrote {options.sheet}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""``gpuseg score``."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from gpuseg import io
+from gpuseg.cli import files, options
+
+_MEASURES = (
+    *("covering", "probabilistic_rand_index", "variation_of_information"),
+    *("undersegmentation_error", "segmentation_accuracy", "adjusted_rand_index", "f_measure"),
+)
+
+
+def score(
+    labels: Annotated[Path, Argument(help="A label image.")],
+    truths: Annotated[list[Path], Argument(help="Label images, or BSDS500 .mat files.")],
+    mask: options.Mask = None,
+    as_json: options.Json = False,
+    device: options.Device = None,
+) -> None:
+    """Score a segmentation against one or several ground truths."""
+    from gpuseg import metrics
+
+    ours = io.read_labels(labels)
+    theirs = [truth for path in truths for truth in io.read_truths(path)]
+    counted = None if mask is None else files.read_mask(mask)
+    scores = {
+        name: getattr(metrics, name)(ours, theirs, mask=counted, device=device)
+        for name in _MEASURES
+    }
+    lines = (f"{name}: {value:.5f}" for name, value in scores.items())
+    print(json.dumps(scores) if as_json else "\n".join(lines))

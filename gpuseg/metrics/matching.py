@@ -1,0 +1,55 @@
+"""The best one-to-one matching of segments to true regions.
+
+SciPy's sparse solver takes time quadratic in the number of regions, however few overlap.
+"""
+
+import heapq
+
+import numpy as np
+
+from gpuseg.backend import Array, i64, jit
+from gpuseg.metrics.overlap import Overlap
+
+
+def best_matching_size(overlap: Overlap) -> int:
+    """Return the most pixels that matched pairs can share."""
+    rows, columns = int(overlap.segment.max()) + 1, int(overlap.truth.max()) + 1
+    # Each row gets a column of its own, to stay unmatched in.
+    row = np.concatenate([overlap.segment, np.arange(rows)])
+    order = np.argsort(row, kind="stable")
+    column = np.concatenate([overlap.truth, columns + np.arange(rows)])[order]
+    cost = np.concatenate([-overlap.size, np.zeros(rows, np.int64)])[order]
+    starts = np.searchsorted(row[order], np.arange(rows + 1))
+    return -int(cost[_assign(starts, row[order], column, cost, columns + rows)].sum())
+
+
+@jit
+def _assign(starts: Array, row_of: Array, column_of: Array, cost: Array, columns: int) -> Array:
+    """Return each row's entry in the cheapest assignment, by shortest augmenting paths."""
+    chosen = np.full(len(starts) - 1, -1)
+    holder, seen_by = np.full(columns, -1), np.full(columns, -1)
+    price, distance, via = np.zeros((3, columns), np.int64)
+    for new_row in range(len(chosen)):
+        # Among equally near columns a free one comes first, which ends the search.
+        queue, settled = [(i64(0), i64(0), i64(0))][:0], [i64(0)][:0]
+        row, reached = new_row, 0
+        while row >= 0:
+            for entry in range(starts[row], starts[row + 1]):
+                column = column_of[entry]
+                length = reached + cost[entry] - price[column]
+                if seen_by[column] != new_row or length < distance[column]:
+                    seen_by[column], distance[column], via[column] = new_row, length, entry
+                    heapq.heappush(queue, (length, i64(holder[column] >= 0), column))
+            length, _, column = heapq.heappop(queue)
+            while length > distance[column]:
+                length, _, column = heapq.heappop(queue)
+            settled.append(column)
+            row = holder[column]
+            reached = length - cost[chosen[row]] + price[column]
+        for other in settled:
+            price[other] += distance[other] - length
+        while column >= 0:
+            row = holder[column] = row_of[via[column]]
+            previous, chosen[row] = chosen[row], via[column]
+            column = column_of[previous] if previous >= 0 else -1
+    return chosen

@@ -1,0 +1,25 @@
+// Marks the pixels whose neighbour (dz, dy, dx) away is in another region.
+__global__ void mark_contacts(i64 count, const int* ids, int depth, int height, int width, int dz,
+                              int dy, int dx, bool* marks) {
+    i64 pixel = item();
+    if (pixel >= count) return;
+    int x = pixel % width + dx, y = pixel / width % height + dy, z = pixel / width / height + dz;
+    bool inside = x >= 0 && x < width && y >= 0 && y < height && z < depth;
+    int other = inside ? ids[((i64)z * height + y) * width + x] : -1;
+    marks[pixel] = other != ids[pixel] && other >= 0 && ids[pixel] >= 0;
+}
+
+// The Euclidean distance between each listed pixel's features and its neighbour's.
+template <typename Pixel>
+__global__ void measure_steps(i64 count, const int* here, const int* there, const Pixel* features,
+                              int channels, double* steps) {
+    i64 i = item();
+    if (i >= count) return;
+    double total = 0;
+    for (int c = 0; c < channels; ++c) {
+        double step = (double)features[(i64)here[i] * channels + c] -
+                      (double)features[(i64)there[i] * channels + c];
+        total += step * step;
+    }
+    steps[i] = sqrt(total);
+}

@@ -1,0 +1,110 @@
+"""The input rules for label arrays, and for the features measured over them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuseg.backend import Array, Backend, Call
+from gpuseg.imaging import arguments, inputs
+from gpuseg.imaging.inputs import ChannelAxis
+from gpuseg.regions import tables
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Regions numbered from 0 in ascending order of their labels."""
+
+    ids: Array  # Contiguous int32, negative where a pixel is left out. May be the caller's memory.
+    label: Array
+    area: Array
+
+    @property
+    def count(self) -> int:
+        return int(self.label.size)
+
+
+def take_slots(call: Call, labels: Any, *masks: Any, name: str = "labels") -> tuple[Array, Array]:
+    """Return each pixel's position in a list of labels, and that list, of which some may be unused.
+
+    The position is negative for a negative label, and outside any of `masks`.
+    """
+    backend, xp = call.backend, call.backend.xp
+    array = call.take(labels, name)
+    if array.ndim == 0 or array.size == 0:
+        raise ValueError(f"{name} must be an array with at least one label, not {array.shape}")
+    inputs.check_size(name, array.shape)
+    counts = inputs.take_mask(call, inputs.unmasked(labels), array.shape, *masks)
+    if counts is not None:
+        array = xp.where(counts, array, xp.zeros((), array.dtype))
+    least, greatest = inputs.finite_extremes(backend, array, name)
+    if array.dtype.kind == "f" and bool((array != xp.floor(array)).any()):  # Waits for the device.
+        raise ValueError(f"{name} must hold whole numbers, one for each region")
+
+    if least < -1:
+        array = xp.maximum(array, array.dtype.type(-1))
+    if greatest < min(array.size + 65536, arguments.INDEX_LIMIT):
+        slots, label = array, xp.arange(max(int(greatest) + 1, 0), dtype=np.int32)
+    else:
+        label, slots = xp.unique(array, return_inverse=True)  # Waits for the device.
+        slots = xp.where(array < 0, -1, slots.reshape(array.shape))
+    slots = xp.ascontiguousarray(slots, dtype=np.int32)
+    if counts is not None:
+        slots = xp.where(counts, slots, np.int32(-1))
+    return slots, label
+
+
+def without_gaps(backend: Backend, slots: Array, label: Array) -> Labelled:
+    """Renumber positions in `label`, dropping those that no pixel has."""
+    area = tables.areas(backend, slots, label.size)
+    used = backend.xp.flatnonzero(area)  # Waits for the device.
+    if used.size < label.size:
+        slots = tables.paint(backend, slots, backend.xp.cumsum(area > 0, dtype=np.int32) - 1)
+    return Labelled(slots, label[used], area[used])
+
+
+def take_picture_labels(call: Call, labels: Any, *masks: Any) -> Labelled:
+    """Read the labels of a picture or a volume."""
+    if len(shape := shape_of(labels)) not in (2, 3):
+        raise ValueError(f"labels must be a 2-D picture or a 3-D volume, not {shape}")
+    return without_gaps(call.backend, *take_slots(call, labels, *masks))
+
+
+def take_features(
+    call: Call, labels: Any, image: Any, channel_axis: ChannelAxis, mask: Any, name: str = "image"
+) -> tuple[Labelled, Array, int | None]:
+    """Return the regions, `image` channels-last in its own units, and its channel axis."""
+    axis = matching_axis(labels, image, channel_axis, name)
+    features, unmasked = inputs.take_bands(call, image, name, axis, None)
+    regions = take_picture_labels(call, labels, mask, unmasked)
+    features = inputs.as_pixels(call.backend, features)
+    if features.dtype.kind == "f":
+        counted = inputs.take_mask(call, regions.ids >= 0, regions.ids.shape)
+        inputs.finite_extremes(
+            call.backend, inputs.counted_values(call.backend, features, counted), name
+        )
+    return regions, features, axis
+
+
+def matching_axis(labels: Any, image: Any, channel_axis: ChannelAxis, name: str) -> int | None:
+    """Return the axis that `image` has and `labels` lacks. Any number of channels is found."""
+    wanted, shape = shape_of(labels), shape_of(image)
+    if shape == wanted:
+        return None
+    axes = [len(shape) - 1, 0]
+    if channel_axis != "auto" and channel_axis is not None:
+        axis = arguments.integer("channel_axis", channel_axis, -len(shape), len(shape) - 1)
+        axes = [axis % len(shape)]
+    fitting = [axis for axis in axes if shape[:axis] + shape[axis + 1 :] == wanted]
+    if not fitting or channel_axis is None:
+        raise ValueError(
+            f"{name} has shape {shape} and labels {wanted}; they must match, "
+            "apart from the channel_axis"
+        )
+    if len(fitting) > 1 and shape[0] > 4:
+        raise ValueError(f"cannot tell the channels of {name}, {shape}: pass channel_axis")
+    return fitting[0]
+
+
+def shape_of(array: Any) -> tuple[int, ...]:
+    return tuple(array.shape if hasattr(array, "shape") else np.shape(array))

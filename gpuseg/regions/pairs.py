@@ -1,0 +1,62 @@
+"""The distinct pairs among many pairs of ids, found without an ids-by-ids table."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuseg.backend import Array, Backend, Stage, jit
+
+
+class Pairs(NamedTuple):
+    a: Array  # With `b`, the distinct pairs in ascending order.
+    b: Array
+    index: Array  # Where each given pair is among them.
+
+
+def group_pairs(backend: Backend, a: Array, b: Array, count: int) -> Pairs:
+    """Group pairs of int32 ids, all from 0 and below `count`."""
+    return Pairs(*_group(backend, a, b, count))
+
+
+def _group_on_cpu(backend: Backend, a: Array, b: Array, count: int) -> tuple[Array, ...]:
+    order = np.arange(a.size, dtype=np.uint32)
+    for key in (b, a):
+        order = _counting_sort(order, key, np.zeros(count + 1, np.uint32), np.empty_like(order))
+    index = np.empty(a.size, np.int32)
+    firsts = order[: _keep_firsts(order, a, b, index)]
+    return a[firsts], b[firsts], index
+
+
+@jit
+def _counting_sort(order: Array, key: Array, slots: Array, out: Array) -> Array:
+    for value in key:
+        slots[value + 1] += 1
+    for i in range(1, len(slots)):
+        slots[i] += slots[i - 1]
+    for entry in order:
+        value = np.uint32(key[entry])
+        out[slots[value]] = entry
+        slots[value] += 1
+    return out
+
+
+@jit
+def _keep_firsts(order: Array, a: Array, b: Array, index: Array) -> int:
+    """Move the first entry of each distinct pair to the front of `order`, and count them."""
+    kept, previous = 0, -1
+    for i in range(len(order)):
+        entry = order[i]
+        pair = np.int64(a[entry]) << 32 | b[entry]
+        order[kept] = entry
+        kept += pair != previous
+        index[entry], previous = kept - 1, pair
+    return kept
+
+
+def _group_on_cuda(backend: Backend, a: Array, b: Array, count: int) -> tuple[Array, ...]:
+    # Waits for the device.
+    keys, index = backend.xp.unique(a.astype(np.int64) * count + b, return_inverse=True)
+    return tuple(part.astype(np.int32) for part in (keys // count, keys % count, index))
+
+
+_group = Stage(cpu=_group_on_cpu, cuda=_group_on_cuda)
