@@ -10,6 +10,9 @@ FILES = pytest.mark.parametrize(
 )
 
 
+NEED_FLOAT64 = {"find_exponents", "add_in_fixed_point"}  # Their results are float64 sums.
+
+
 def names_in(file):
     return [name for kernel in file.kernels.values() for name in nvrtc.instantiations(kernel)]
 
@@ -31,7 +34,7 @@ def test_only_kernels_that_take_float64_compute_in_it(file):
         name
         for kernel in file.kernels.values()
         for name in nvrtc.instantiations(kernel)
-        if "double" not in name and all(p.type != "double" for p in kernel.parameters)
+        if kernel.name not in NEED_FLOAT64 and "double" not in name and all(p.type != "double" for p in kernel.parameters)
     ]
     assert nvrtc.computing_in_float64(file.source, single) == []
 
