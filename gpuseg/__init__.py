@@ -7,16 +7,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["felzenszwalb", "io", "metrics", "regions", "release_memory"]
+__all__ = [
+    "bayesian_matting",
+    "felzenszwalb",
+    "io",
+    "matting",
+    "metrics",
+    "regions",
+    "release_memory",
+]
 
 _FUNCTION_HOMES = {
+    "bayesian_matting": "gpuseg.algorithms.matting",
     "felzenszwalb": "gpuseg.algorithms.felzenszwalb",
     "release_memory": "gpuseg.backend",
 }
 
 if TYPE_CHECKING:
-    from gpuseg import io, metrics, regions
+    from gpuseg import io, matting, metrics, regions
     from gpuseg.algorithms.felzenszwalb import felzenszwalb
+    from gpuseg.algorithms.matting import bayesian_matting
     from gpuseg.backend import release_memory
 else:
 

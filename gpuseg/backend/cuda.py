@@ -53,7 +53,8 @@ class CudaBackend(Backend):
             return
         function = _compile(self.xp, self._device, kernel.file, instance)
         values = [np.uint64(0) if value is None else value for value in values]  # A null pointer.
-        function((-(-count // BLOCK),), (BLOCK,), (np.int64(count), *values))
+        blocks = -(-count * kernel.threads_per_item // BLOCK)
+        function((blocks,), (BLOCK,), (np.int64(count), *values))
 
 
 @cache

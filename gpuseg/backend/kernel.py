@@ -17,7 +17,7 @@ import numpy as np
 
 from gpuseg.backend.jit import jit
 
-BLOCK = 256  # As in prelude.cuh.
+BLOCK, LANES = 256, 16  # As in prelude.cuh.
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "bool": np.dtype(np.bool_),
@@ -39,6 +39,7 @@ TEMPLATE_TYPES = {
 }
 
 _DECLARATION = re.compile(r"(?:template <([^>]*)>\s*)?__global__ void (\w+)\(([^)]*)\)")
+_INCLUDE = re.compile(r'#include "(.+)"')
 _PARAMETER = re.compile(r"(const )?(\w+)(\*)? (\w+)")
 
 
@@ -60,6 +61,7 @@ class Kernel:
     parameters: tuple[Parameter, ...]  # After the leading ``i64 count``.
     cpu: Callable[..., None] | None = None
     is_serial: bool = False
+    threads_per_item: int = 1
 
     def instance(self, types: Sequence[str]) -> str:
         """Return the C++ name of the instantiation for these template arguments."""
@@ -120,9 +122,11 @@ class CudaFile:
 
     @cached_property
     def source(self) -> str:
-        """The text to compile: the prelude, then the file."""
-        prelude = Path(__file__).with_name("prelude.cuh").read_text(encoding="utf-8")
-        return f'#line 1 "prelude.cuh"\n{prelude}#line 1 "{self.path.name}"\n{self._text}'
+        """The text to compile: the prelude, the headers that the file includes, and the file."""
+        headers = [self.path.parent / name for name in _INCLUDE.findall(self._text)]
+        paths = Path(__file__).with_name("prelude.cuh"), *headers, self.path
+        parts = (f'#line 1 "{path.name}"\n{path.read_text(encoding="utf-8")}' for path in paths)
+        return _INCLUDE.sub("", "".join(parts))
 
     def __getitem__(self, name: str) -> Kernel:
         return self.kernels[name]
@@ -141,6 +145,10 @@ class CudaFile:
     def serial_twin(self, body: Callable[..., None]) -> Kernel:
         """As `twin`, for items that write to shared places: the CPU runs them in order."""
         return replace(self.twin(body), is_serial=True)
+
+    def lane_twin(self, body: Callable[..., None]) -> Kernel:
+        """As `twin`, for items that are one `Lanes` value on the CPU and 16 threads on CUDA."""
+        return replace(self.twin(body), threads_per_item=LANES)
 
 
 def _parse(declarations: str) -> tuple[Parameter, ...]:

@@ -12,6 +12,14 @@ constexpr int NONE = 0x7fffffff;  // Above every pixel, node and edge number.
 // The item this thread works on. The last block has items at and beyond `count`.
 __device__ inline i64 item() { return (i64)blockIdx.x * BLOCK + threadIdx.x; }
 
+// In a lane twin, `LANES` neighbouring threads share an item.
+constexpr int LANES = 16;
+__device__ inline i64 lane_item() { return item() / LANES; }
+__device__ inline int lane() { return threadIdx.x % LANES; }
+
+// Limits to 0..1. NaN becomes 0.
+__device__ inline float clamp(float value) { return fminf(fmaxf(value, 0.0f), 1.0f); }
+
 // Access to a value that other threads of the same launch may be writing.
 template <typename T> __device__ inline T peek(const T* at) { return *(const volatile T*)at; }
 template <typename T> __device__ inline void poke(T* at, T value) { *(volatile T*)at = value; }

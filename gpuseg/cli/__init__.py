@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from gpuseg.cli import demo, info, score, segment
+from gpuseg.cli import demo, info, matte, score, segment
 
 app = typer.Typer(
     help="Fast classical image segmentation, on CUDA and on the CPU.",
@@ -13,7 +13,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # File names are text, never markup.
 )
-for command in (segment.felzenszwalb, score.score, demo.demo, info.info):
+for command in (segment.felzenszwalb, matte.matte, score.score, demo.demo, info.info):
     app.command()(command)
 
 

@@ -28,6 +28,7 @@ class Image:
     mask: Array | None  # Contiguous, True where pixels count; None if all do.
     low: float
     span: float
+    channel_axis: int | None  # Where the caller's array had its channels.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -71,7 +72,8 @@ def take_image(
             f"image values {least:g} to {greatest:g} cannot be scaled by the data_range "
             f"{low:g} to {low + span:g}; mask no-data values, or pass a data_range that fits"
         )
-    return Image(as_pixels(backend, pixels), mask, low, span)
+    axis = find_channel_axis(shape_of(image), channel_axis, "image")
+    return Image(as_pixels(backend, pixels), mask, low, span, axis)
 
 
 def take_bands(
@@ -85,7 +87,7 @@ def take_bands(
     """Return a channels-last view of `image`, and `mask` joined with the image's own."""
     if not hasattr(image, "shape"):
         image = call.take(image, name)
-    axis = _find_channel_axis(tuple(image.shape), channel_axis, name)
+    axis = find_channel_axis(tuple(image.shape), channel_axis, name)
     shape = tuple(length for index, length in enumerate(image.shape) if index != axis)
     if 0 in image.shape:
         raise ValueError(f"{name} is empty: its shape is {tuple(image.shape)}")
@@ -95,6 +97,28 @@ def take_bands(
     pixels = call.take(image, name)
     pixels = pixels[..., None] if axis is None else call.backend.xp.moveaxis(pixels, axis, -1)
     return pixels, take_mask(call, mask, shape, unmasked(image, axis))
+
+
+def in_layout(backend: Backend, values: Array, channel_axis: int | None) -> Array:
+    """Return channels-last `values` in the layout that the caller's image had."""
+    return values[..., 0] if channel_axis is None else backend.xp.moveaxis(values, -1, channel_axis)
+
+
+def shape_of(array: Any) -> tuple[int, ...]:
+    return tuple(array.shape if hasattr(array, "shape") else np.shape(array))
+
+
+def only_pictures(method: str) -> Callable[[tuple[int, ...]], None]:
+    """Return a `check_shape` that refuses volumes."""
+
+    def check(shape: tuple[int, ...]) -> None:
+        if len(shape) != 2:
+            raise ValueError(
+                f"{method} takes a 2-D picture, not a volume of shape {shape}; pass one slice at "
+                "a time, or use felzenszwalb or fuzzy_cmeans"
+            )
+
+    return check
 
 
 def take_mask(call: Call, mask: Any, shape: tuple[int, ...], *others: Any) -> Array | None:
@@ -159,7 +183,7 @@ def unmasked(image: Any, channel_axis: int | None = None) -> Array | None:
     return ~(hidden if channel_axis is None else hidden.any(axis=channel_axis))
 
 
-def _find_channel_axis(shape: tuple[int, ...], channel_axis: ChannelAxis, name: str) -> int | None:
+def find_channel_axis(shape: tuple[int, ...], channel_axis: ChannelAxis, name: str) -> int | None:
     ndim = len(shape)
     if not 2 <= ndim <= 4:
         raise ValueError(f"{name} must be a 2-D picture, with or without channels, not {shape}")

@@ -17,13 +17,13 @@ def take_fraction(
 ) -> tuple[Array, Array | None]:
     """Return a matte as float32 in 0..1, zero where masked, and the joined mask."""
     grey, greatest, mask = _take_grey(call, array, name, shape, mask)
-    return call.backend.xp.clip(grey / _full_scale(greatest, name), 0, 1), mask
+    return call.backend.xp.clip(grey / full_scale(greatest, name), 0, 1), mask
 
 
 def take_trimap(call: Call, trimap: Any, shape: tuple[int, ...]) -> Array:
     """Return BACKGROUND, UNKNOWN or FOREGROUND for each pixel, in uint8."""
     grey, greatest, _ = _take_grey(call, trimap, "trimap", shape, None)
-    full = 2 if greatest == 2 else _full_scale(greatest, "trimap")
+    full = 2 if greatest == 2 else full_scale(greatest, "trimap")
     above_black = (grey > _KNOWN_WITHIN * full).astype(np.uint8)
     return above_black + (grey >= (1 - _KNOWN_WITHIN) * full)
 
@@ -45,7 +45,8 @@ def _take_grey(
     return xp.ascontiguousarray(grey, dtype=np.float32), greatest, mask
 
 
-def _full_scale(greatest: float, name: str) -> int:
+def full_scale(greatest: float, name: str) -> int:
+    """Return the white of data that goes up to `greatest`. Dim data is never stretched."""
     for full in inputs.FULL_SCALES:
         if greatest <= 1.25 * full:
             return full

@@ -13,7 +13,8 @@ from gpuseg.backend import Array, enter
 from gpuseg.io.reading import TIFF_SUFFIXES
 
 LABEL_SUFFIXES = (*TIFF_SUFFIXES, ".npy", ".png")
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", *TIFF_SUFFIXES)
+TRANSPARENT_SUFFIXES = (".png", ".webp", *TIFF_SUFFIXES)
+PICTURE_SUFFIXES = (*TRANSPARENT_SUFFIXES, ".jpg", ".jpeg")
 _SAVE_OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
 
 

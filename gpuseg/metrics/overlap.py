@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from gpuseg.backend import Array, Backend, CudaFile, enter, positions
+from gpuseg.imaging.inputs import shape_of
 from gpuseg.regions import tables
-from gpuseg.regions.labelled import shape_of, take_slots
+from gpuseg.regions.labelled import take_slots
 from gpuseg.regions.pairs import group_pairs
 
 _cuda = CudaFile(__file__)

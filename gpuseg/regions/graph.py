@@ -7,9 +7,9 @@ import numpy as np
 
 from gpuseg.backend import Array, Backend, Call, CudaFile, enter, positions
 from gpuseg.imaging.grid import Grid
-from gpuseg.imaging.inputs import ChannelAxis
+from gpuseg.imaging.inputs import ChannelAxis, shape_of
 from gpuseg.regions import tables
-from gpuseg.regions.labelled import Labelled, shape_of, take_features, take_picture_labels
+from gpuseg.regions.labelled import Labelled, take_features, take_picture_labels
 from gpuseg.regions.measuring import region_means
 from gpuseg.regions.pairs import group_pairs
 

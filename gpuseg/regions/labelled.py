@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuseg.backend import Array, Backend, Call
 from gpuseg.imaging import arguments, inputs
-from gpuseg.imaging.inputs import ChannelAxis
+from gpuseg.imaging.inputs import ChannelAxis, shape_of
 from gpuseg.regions import tables
 
 
@@ -104,7 +104,3 @@ def matching_axis(labels: Any, image: Any, channel_axis: ChannelAxis, name: str)
     if len(fitting) > 1 and shape[0] > 4:
         raise ValueError(f"cannot tell the channels of {name}, {shape}: pass channel_axis")
     return fitting[0]
-
-
-def shape_of(array: Any) -> tuple[int, ...]:
-    return tuple(array.shape if hasattr(array, "shape") else np.shape(array))

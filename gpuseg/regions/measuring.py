@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuseg.backend import Array, Backend, CudaFile, enter
 from gpuseg.imaging.arguments import INDEX_LIMIT
-from gpuseg.imaging.inputs import ChannelAxis
+from gpuseg.imaging.inputs import ChannelAxis, in_layout
 from gpuseg.regions import tables
 from gpuseg.regions.labelled import Labelled, take_features, take_picture_labels
 
@@ -89,7 +89,7 @@ def mean_image(
         mean = region_means(backend, regions, features)
         table = (mean if dtype.kind == "f" else xp.rint(mean)).astype(features.dtype)
         picture = tables.paint(backend, regions.ids, table, 0).astype(dtype, copy=False)
-        return call.give(picture[..., 0] if axis is None else xp.moveaxis(picture, -1, axis))
+        return call.give(in_layout(backend, picture, axis))
 
 
 def snap(

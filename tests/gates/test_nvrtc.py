@@ -34,7 +34,9 @@ def test_only_kernels_that_take_float64_compute_in_it(file):
         name
         for kernel in file.kernels.values()
         for name in nvrtc.instantiations(kernel)
-        if kernel.name not in NEED_FLOAT64 and "double" not in name and all(p.type != "double" for p in kernel.parameters)
+        if kernel.name not in NEED_FLOAT64
+        and "double" not in name
+        and all(p.type != "double" for p in kernel.parameters)
     ]
     assert nvrtc.computing_in_float64(file.source, single) == []
 

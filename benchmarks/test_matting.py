@@ -1,0 +1,72 @@
+from functools import partial
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import gpuseg
+from benchmarks.measuring import best_time, peak_bytes, timed
+from gpuseg import metrics
+from tests.support import mattes
+from tests.support.photos import bsds_photos, mosaic
+
+
+def on_a_new_background(name, index, estimate_foreground):
+    image, trimap, alpha = mattes.read_case(name)
+    front = estimate_foreground(image / 255, alpha)
+    behind = np.asarray(Image.open(bsds_photos()[7 * index + 4]).resize(alpha.shape[::-1]))
+    return np.uint8(255 * gpuseg.matting.composite(front, alpha, behind) + 0.5), trimap, alpha
+
+
+@pytest.mark.parametrize("kind", ["trimap1", "trimap2", "widened 20", "new backgrounds"])
+def test_against_closed_form(report, kind):
+    pymatting, rows = pytest.importorskip("pymatting"), []
+    for index, name in enumerate(mattes.case_names()):
+        image, trimap, alpha = mattes.read_case(name, kind if "trimap" in kind else "trimap1")
+        if kind == "widened 20":
+            trimap = mattes.widen(trimap, 20)
+        if kind == "new backgrounds":
+            image, trimap, alpha = on_a_new_background(
+                name, index, pymatting.estimate_foreground_ml
+            )
+        ours = partial(gpuseg.bayesian_matting, image, trimap)
+        seconds, theirs = timed(partial(pymatting.estimate_alpha_cf, image / 255, trimap / 255))
+        errors = [metrics.sad(result, alpha, trimap) for result in (ours().alpha, theirs)]
+        rows.append([*errors, best_time(ours), seconds])
+    (error, peer_error, own, peer), ratios = np.mean(rows, axis=0), np.divide(*np.array(rows).T[:2])
+    is_given, title = "trimap" in kind, f"Matting, {kind}, against closed-form"
+    detail = f"{error:.0f} against {peer_error:.0f}"
+    report(
+        f"{title}, share of SAD", error / peer_error, "<= 0.7" if is_given else "<= 0.85", detail
+    )
+    report(f"{title}, worst image", ratios.max(), "<= 1.3")
+    report(f"{title}, times faster", peer / own, ">= 20", f"{own:.3g} s against {peer:.3g} s")
+
+
+def enlarged_case(pixels):
+    """A photograph with noise and a wide band, at any size."""
+    image, trimap, _ = mattes.read_case("GT11.png")
+    size = tuple(round(side * (pixels / trimap.size) ** 0.5) for side in trimap.shape[::-1])
+    image = np.asarray(Image.fromarray(image).resize(size))
+    noise = np.random.default_rng(0).integers(-2, 3, image.shape, np.int16)
+    trimap = Image.fromarray(mattes.widen(trimap, 20)).resize(size, Image.Resampling.NEAREST)
+    return (image + noise).clip(0, 255).astype(np.uint8), np.asarray(trimap)
+
+
+def test_scaling_and_memory(report):
+    cases = enlarged_case(1e6), enlarged_case(12e6)
+    runs = [partial(gpuseg.bayesian_matting, *case) for case in cases]
+    rates = [best_time(run, 5) / (t == 128).sum() for run, (_, t) in zip(runs, cases, strict=True)]
+    detail = "{:.0f} and {:.0f} ns".format(*np.multiply(rates, 1e9))
+    report("Matting, time per unknown pixel, 12 over 1 MP", rates[1] / rates[0], "<= 1", detail)
+    report("Matting, 12 MP, bytes per pixel", peak_bytes(runs[1]) / 12e6, "<= 150")
+
+
+@pytest.mark.gpu
+def test_on_the_gpu(on_gpu):
+    alpha = mattes.soft_disc(4000, 4000)[2][..., None]
+    image = mosaic(4000, 4000) * 0.3 + alpha * np.array([170, 60, 0])
+    image, trimap = image.astype(np.uint8), gpuseg.matting.trimap_from_mask(alpha, 1)
+    name = f"Matting, 16 MP, {(trimap == 128).mean():.0%} unknown"
+    ours = on_gpu(name, gpuseg.bayesian_matting, image, trimap, target="<= 50").alpha.get()
+    assert abs(ours - gpuseg.bayesian_matting(image, trimap, device="cpu").alpha).mean() < 1e-3

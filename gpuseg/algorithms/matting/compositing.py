@@ -1,0 +1,48 @@
+"""A cut-out over a new background."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuseg.backend import Array, Call, enter
+from gpuseg.imaging import inputs, mattes
+from gpuseg.imaging.inputs import ChannelAxis
+
+
+def composite(
+    foreground: Array,
+    alpha: Array,
+    background: Any,
+    *,
+    channel_axis: ChannelAxis = "auto",
+    device: Any = None,
+) -> Array:
+    """Return ``alpha * foreground + (1 - alpha) * background``, in float32 from 0 to 1.
+
+    `background` is a picture of the same size, or one colour. Each argument may be in 0..1, 8-bit
+    or 16-bit. The result has `foreground`'s layout.
+    """
+    with enter(foreground, device) as call:
+        front, _ = inputs.take_bands(call, foreground, "foreground", channel_axis, None)
+        opacity = mattes.take_fraction(call, alpha, "alpha", front.shape[:-1])[0][..., None]
+        if len(inputs.shape_of(background)) < 2:
+            behind = call.take(background, "background").reshape(1, 1, -1)
+        else:
+            behind, _ = inputs.take_bands(call, background, "background", channel_axis, None)
+        bands = {front.shape[-1], behind.shape[-1]} - {1}
+        if behind.shape[:-1] not in (front.shape[:-1], (1, 1)) or len(bands) > 1:
+            raise ValueError(
+                f"background has shape {inputs.shape_of(background)} and foreground "
+                f"{inputs.shape_of(foreground)}; pass one colour, or a picture of the same size"
+            )
+        front, behind = _scaled(call, front, "foreground"), _scaled(call, behind, "background")
+        mixed = opacity * front + (1 - opacity) * behind
+        axis = inputs.find_channel_axis(inputs.shape_of(foreground), channel_axis, "foreground")
+        return call.give(
+            inputs.in_layout(call.backend, mixed, -1 if bands and axis is None else axis)
+        )
+
+
+def _scaled(call: Call, values: Array, name: str) -> Array:
+    full = mattes.full_scale(inputs.finite_extremes(call.backend, values, name)[1], name)
+    return call.backend.xp.clip(values.astype(np.float32) / full, 0, 1)

@@ -1,0 +1,182 @@
+"""The refinement: solve (L + P) alpha = P estimate, with L the matting Laplacian of Levin et al.
+
+The pull P is large where a pixel's own estimate is sure. Elsewhere alpha follows the image's
+structure. Chebyshev iteration solves it, because a step is one kernel with no sums over the
+image, and a pixel depends only on those within two pixels a step.
+"""
+
+import numpy as np
+
+from gpuseg.algorithms.matting.algebra import along, colour_at, decorrelate, factor, inner, minus
+from gpuseg.algorithms.matting.levels import OUTSIDE, Level, cell_start
+from gpuseg.backend import Array, Backend, CudaFile, inline, lanes, positions
+from gpuseg.backend.lanes import LANES, load, load_square, splat, store, store_square, where
+from gpuseg.imaging.mattes import UNKNOWN
+
+_cuda = CudaFile(__file__)
+
+_EPSILON = 1e-6
+# These are repeated in refinement.cu.
+_TAPS, _CENTRE = 25, 12  # A stencil's centre holds the pull, and a last row the estimate.
+_DISAGREEMENT = 0.02  # An estimate far from the coarser level's alpha is less sure.
+_STEP_VARIANCE = 0.016  # The variance at which the solve starts halfway between the two.
+_PULL, _LEAST_VARIANCE = 6e-4, 3e-4
+_DECIDED = 0.004  # A cell in which both are this near 0 or 1 is left out of the solve.
+
+
+def adopt(backend: Backend, level: Level, cells: Array, estimates: Array, alpha: Array) -> Array:
+    """Return `alpha` with the estimates as they are."""
+    args = cells, level.state.reshape(-1), level.pitch, False, estimates, alpha.reshape(-1)
+    backend.launch(take_estimates, cells.size, *args, backend.xp.zeros(cells.size, bool), cost=32)
+    return alpha
+
+
+def refine(
+    backend: Backend, level: Level, cells: Array, estimates: Array | None, alpha: Array, steps: int
+) -> Array:
+    """Return the refined plane, starting from `alpha`. With no estimates this is closed-form."""
+    xp, is_open = backend.xp, backend.xp.full(cells.size, estimates is None)
+    if estimates is not None:
+        args = cells, level.state.reshape(-1), level.pitch, True, estimates, alpha.reshape(-1)
+        backend.launch(take_estimates, cells.size, *args, is_open, cost=32)
+    items = positions(backend, is_open)
+    stencils = xp.empty(items.size * (_TAPS + 1) * LANES, np.float32)
+    sources = items, cells, *level.planes, estimates, _EPSILON
+    backend.launch(build_stencils, items.size, *sources, stencils, cost=512)
+
+    system, now, other = (cells[items], level.pitch, stencils), alpha.reshape(-1), alpha.flatten()
+    for step in range(steps):
+        # Polynomials of the fourth kind, which need only the largest eigenvalue: at most 1.
+        momentum, gain = max(2 * step - 1, 0) / (2 * step + 3), (8 * step + 4) / (2 * step + 3)
+        backend.launch(relax, items.size, *system, now, momentum, gain, other, cost=64)
+        now, other = other, now
+    return xp.clip(now, 0, 1, out=now).reshape(alpha.shape)
+
+
+@_cuda.lane_twin
+def take_estimates(
+    start: int,
+    stop: int,
+    cells: Array,
+    state: Array,
+    pitch: int,
+    refines: bool,
+    estimates: Array,
+    alpha: Array,
+    is_open: Array,
+) -> None:
+    for item in range(start, stop):
+        at, own = cell_start(cells[item], pitch), item * 3 * LANES
+        is_free, guess = load_square(state, at, pitch) == UNKNOWN, load_square(alpha, at, pitch)
+        mean, explained = load(estimates, own), load(estimates, own + 2 * LANES)
+        value = mean
+        if refines:
+            jump = mean - guess
+            variance = load(estimates, own + LANES) + _DISAGREEMENT * jump * jump
+            store(estimates, own + LANES, explained * _PULL / (variance + _LEAST_VARIANCE))
+            value = guess + jump * explained * _STEP_VARIANCE / (variance + _STEP_VARIANCE)
+            least, greatest = lanes.minimum(mean, guess), lanes.maximum(mean, guess)
+            is_undecided = (greatest >= _DECIDED) & (least <= 1 - _DECIDED)
+            value = where(is_undecided, value, where(mean > 0.5, 1, 0))
+            is_open[item] = lanes.any_lane(is_undecided & is_free)
+        store_square(alpha, at, pitch, where(is_free, value, guess))
+
+
+@inline
+def _add_window(near: Array, corner: int, epsilon: float, taps: Array) -> None:
+    """Add the affinities of the 3x3 window whose first tap is `corner`."""
+    members = rr = rg = rb = gg = gb = bb = zero = splat(0)
+    total = zero, zero, zero
+    for i in range(9):
+        at = (corner + i // 3 * 5 + i % 3) * 4 * LANES
+        r, g, b = load(near, at), load(near, at + LANES), load(near, at + 2 * LANES)
+        members, total = members + load(near, at + 3 * LANES), along(total, 1.0, (r, g, b))
+        rr, rg, rb, gg, gb, bb = (
+            rr + r * r,
+            rg + r * g,
+            rb + r * b,
+            gg + g * g,
+            gb + g * b,
+            bb + b * b,
+        )
+    share = 1 / lanes.maximum(members, 1.0)
+    mean = along((zero, zero, zero), share, total)
+    red = rr - total[0] * mean[0], rg - total[0] * mean[1], rb - total[0] * mean[2]
+    rest = gg - total[1] * mean[1], gb - total[1] * mean[2], bb - total[2] * mean[2]
+    f = factor(red + rest, epsilon)
+    own = decorrelate(f, mean)
+    for i in range(9):
+        tap = corner + i // 3 * 5 + i % 3
+        at = tap * 4 * LANES
+        other = load(near, at), load(near, at + LANES), load(near, at + 2 * LANES)
+        affinity = share - inner(f, own, decorrelate(f, minus(other, mean)))
+        store(taps, tap * LANES, load(taps, tap * LANES) + affinity * load(near, at + 3 * LANES))
+
+
+@_cuda.lane_twin
+def build_stencils(
+    start: int,
+    stop: int,
+    items: Array,
+    cells: Array,
+    colour: Array,
+    state: Array,
+    plane: int,
+    pitch: int,
+    estimates: Array,
+    epsilon: float,
+    stencils: Array,
+) -> None:
+    near = np.empty(_TAPS * 4 * LANES, np.float32)  # Colours less the centre's, and 1 if inside.
+    for item in range(start, stop):
+        at, taps = cell_start(cells[items[item]], pitch), stencils[item * (_TAPS + 1) * LANES :]
+        centre = colour_at(colour, plane, at, pitch)
+        for tap in range(_TAPS):
+            other = at + (tap // 5 - 2) * pitch + tap % 5 - 2
+            inside = where(load_square(state, other, pitch) < OUTSIDE, 1, 0)
+            r, g, b = minus(colour_at(colour, plane, other, pitch), centre)
+            for row, values in enumerate((r * inside, g * inside, b * inside, inside)):
+                store(near, (4 * tap + row) * LANES, values)
+            store(taps, tap * LANES, splat(0))
+        for window in range(9):
+            _add_window(near, window // 3 * 5 + window % 3, epsilon, taps)
+
+        estimate = pull = splat(0)
+        if estimates is not None:
+            estimate = load(estimates, items[item] * 3 * LANES)
+            pull = load(estimates, (items[item] * 3 + 1) * LANES)
+        store(taps, _CENTRE * LANES, splat(0))
+        bound = pull + 1e-6  # The row's absolute sum, which keeps every eigenvalue within 1.
+        for tap in range(_TAPS):
+            bound += load(taps, tap * LANES) + abs(load(taps, tap * LANES))
+        store(taps, _CENTRE * LANES, pull)
+        scale = where(load_square(state, at, pitch) == UNKNOWN, 1 / bound, 0)
+        for tap in range(_TAPS):
+            store(taps, tap * LANES, load(taps, tap * LANES) * scale)
+        store(taps, _TAPS * LANES, estimate)
+
+
+@_cuda.lane_twin
+def relax(
+    start: int,
+    stop: int,
+    cells: Array,
+    pitch: int,
+    stencils: Array,
+    alpha: Array,
+    momentum: float,
+    gain: float,
+    other: Array,
+) -> None:
+    for item in range(start, stop):
+        at, taps = cell_start(cells[item], pitch), item * (_TAPS + 1) * LANES
+        own, total = load_square(alpha, at, pitch), splat(0)
+        for y in range(5):
+            for x in range(5):
+                if 5 * y + x == _CENTRE:
+                    value = load(stencils, taps + _TAPS * LANES)
+                else:
+                    value = load_square(alpha, at + (y - 2) * pitch + x - 2, pitch)
+                total += load(stencils, taps + (5 * y + x) * LANES) * (value - own)
+        before = load_square(other, at, pitch)
+        store_square(other, at, pitch, own + momentum * (own - before) + gain * total)

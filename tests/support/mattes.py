@@ -1,0 +1,45 @@
+"""Matting cases: the alphamatting.com set, widened trimaps, and made-up composites."""
+
+import numpy as np
+from scipy import ndimage
+
+from gpuseg import io
+from tests.support.photos import data_folder
+
+
+def read_case(name, trimaps="trimap1"):
+    """Return the photograph, its trimap and its true alpha."""
+    folder = data_folder("matting")
+    image, trimap, alpha = (io.read_image(folder / k / name) for k in ("input", trimaps, "alpha"))
+    return image, np.atleast_3d(trimap)[..., 0], np.atleast_3d(alpha)[..., 0] / 255
+
+
+def case_names():
+    return sorted(path.name for path in data_folder("matting").glob("input/*.png"))
+
+
+def widen(trimap, pixels):
+    """Move both known sides back, which leaves whole thin parts unknown."""
+    wide = trimap.copy()
+    for side in (0, 255):
+        depth = ndimage.distance_transform_edt(trimap == side)
+        wide[(depth > 0) & (depth <= min(pixels, 0.7 * depth.max()))] = 128
+    return wide
+
+
+def trimap_of(alpha, pixels):
+    trimap = np.full(alpha.shape, 128, np.uint8)
+    for side, known in ((0, alpha <= 0), (255, alpha >= 1)):
+        trimap[ndimage.binary_erosion(known, iterations=pixels, border_value=1)] = side
+    return trimap
+
+
+def soft_disc(height=44, width=53, noise=0.004):
+    """Return a composite of two smooth layers, with its trimap, alpha and foreground."""
+    y, x = np.indices((height, width)) / min(height, width)
+    alpha = np.clip((0.36 - np.hypot(y - 0.5, x - 0.55)) / 0.12, 0, 1)
+    front = np.stack([0.9 - 0.2 * y, 0.3 + 0.1 * x, 0.2 + 0 * x], axis=-1)
+    behind = np.stack([0.1 + 0.1 * y, 0.5 + 0 * x, 0.9 - 0.3 * x], axis=-1)
+    image = alpha[..., None] * front + (1 - alpha[..., None]) * behind
+    image += np.random.default_rng(0).normal(0, noise, image.shape)
+    return image, trimap_of(alpha, 2), alpha, front

@@ -1,0 +1,269 @@
+import io as bytes_io
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+import gpuseg
+from gpuseg import io, metrics
+from gpuseg.algorithms.matting import estimates, layers, levels, models, refinement, solving
+from gpuseg.algorithms.matting.moments import MOMENTS
+from gpuseg.matting import composite, trimap_from_mask, trimap_from_screen
+from tests.support import mattes, photos
+from tests.support.reference import matting as reference
+
+
+@pytest.fixture(autouse=True)
+def _short_solves_for_the_emulator(request, monkeypatch):
+    if "emulated" in request.node.name:
+        monkeypatch.setattr(solving, "TOP_PIXELS", 700)
+        monkeypatch.setattr(solving, "_FIRST_STEPS", 20)
+
+
+@pytest.mark.parametrize("options", [{}, {"refine": False}, {"solver": "map"}])
+def test_a_composite_is_taken_apart(device, options):
+    image, trimap, alpha, front = mattes.soft_disc()
+    matte = gpuseg.bayesian_matting(image, trimap, device=device, **options)
+    assert matte.alpha.dtype == matte.foreground.dtype == matte.background.dtype == np.float32
+    assert_array_equal(matte.alpha[trimap != 128], trimap[trimap != 128] / 255)
+    assert abs(matte.alpha - alpha)[trimap == 128].mean() < 0.02
+    assert abs(matte.foreground - front)[alpha > 0.1].mean() < 0.015
+    assert_allclose(composite(matte.foreground, matte.alpha, matte.background), image, atol=0.02)
+    on_cpu = gpuseg.bayesian_matting(image, trimap, device="cpu", **options)
+    assert_allclose(matte.alpha, on_cpu.alpha, atol=0.005)
+    assert_allclose(matte.foreground[alpha > 0.05], on_cpu.foreground[alpha > 0.05], atol=0.005)
+
+
+def test_backends_agree_on_a_photograph(device):
+    image, trimap = photos.crop(50, 61), np.full((50, 61), 128)
+    trimap[:, :12], trimap[20:, 45:] = 0, 255
+    ours, on_cpu = (gpuseg.bayesian_matting(image, trimap, device=d) for d in (device, "cpu"))
+    assert 0.2 < ours.alpha.mean() < 0.8
+    assert abs(ours.alpha - on_cpu.alpha).mean() < 1e-4
+
+
+def test_the_map_solver_equals_the_plain_published_one(backend):
+    rng, xp = np.random.default_rng(0), backend.xp
+    table = np.zeros((1, 1, MOMENTS, 16), np.float32)
+    for cluster in (0, 1, 8, 9, 10):
+        samples = np.c_[np.ones(50), rng.uniform(0.2, 0.8, 3) + rng.normal(0, 0.02, (50, 3))]
+        table[0, 0, :, cluster] = (samples.T @ samples)[np.triu_indices(4)]
+    fitted = np.empty((MOMENTS, 16), np.float32)
+    models.fit_models(table.reshape(-1), 1, 16, 5, fitted)
+    gaussians = {
+        k: (fitted[1:4, k], fitted[[[4, 5, 6], [5, 7, 8], [6, 8, 9]], k].astype(float))
+        for k in np.flatnonzero(fitted[0])
+    }
+    fronts, behinds = [gaussians[k] for k in (8, 9, 10)], [gaussians[k] for k in (0, 1)]
+    mix = rng.random((4, 4, 1))
+    image = mix * fronts[0][0] + (1 - mix) * behinds[1][0] + rng.normal(0, 0.01, (4, 4, 3))
+    expected = [
+        reference.solve_pixel(c, fronts, behinds, 0.6, models.NOISE) for c in image.reshape(-1, 3)
+    ]
+
+    values, table = xp.asarray(image, np.float32), xp.asarray(table)
+    level = solving.finest_level(backend, values, np.eye(3), xp.ones((4, 4), np.uint8), None)
+    cells, alpha = xp.asarray([5], np.int32), xp.zeros((16, 16), np.float32)
+    found, _ = estimates.maximum_a_posteriori(backend, level, cells, table, None)
+    refinement.adopt(backend, level, cells, found, alpha)
+    both = layers.separate(backend, level, table, alpha, values, np.eye(3), likeliest_only=True)
+    for ours, theirs in zip((level.inside(alpha), *both), zip(*expected, strict=True), strict=True):
+        assert_allclose(backend.to_host(ours).ravel(), np.ravel(theirs), atol=2e-3)
+
+
+def test_refining_with_no_estimates_is_closed_form(backend):
+    image, trimap = photos.crop(9, 13) / 255, np.full((9, 13), 128)
+    trimap[:, :4], trimap[:, -4:] = 0, 255
+    values, states = backend.xp.asarray(image, np.float32), backend.xp.asarray(trimap // 127)
+    level = solving.finest_level(backend, values, np.eye(3), states, None)
+    cells = level.cells_with(backend, level.state == 1)
+    start = levels.first_guess(backend, level, cells, None)
+    alpha = level.inside(refinement.refine(backend, level, cells, None, start, 400))
+    assert_allclose(backend.to_host(alpha), reference.closed_form(image, trimap, 1e-6), atol=0.005)
+
+
+# SAD of PyMatting 1.1's estimate_alpha_cf, and the share of it that is allowed.
+@pytest.mark.parametrize(
+    ("name", "widened", "closed_form", "share"),
+    [
+        ("GT13", 0, 13049, 0.4),
+        ("GT21", 0, 7655, 0.6),
+        ("GT27", 30, 23176, 1),
+        ("GT17", 0, 1783, 1.3),
+    ],
+)
+def test_photographs_against_closed_form(fast_device, name, widened, closed_form, share):
+    image, trimap, alpha = mattes.read_case(f"{name}.png")
+    trimap = mattes.widen(trimap, widened)
+    matte = gpuseg.bayesian_matting(image, trimap, device=fast_device)
+    assert metrics.sad(matte.alpha, alpha, trimap) < share * closed_form
+
+
+def test_stray_hair_survives(fast_device):
+    image, trimap, alpha = mattes.read_case("GT03.png")
+    stray = (alpha > 0.08) & (np.arange(alpha.shape[1]) < 135)
+    ours = gpuseg.bayesian_matting(image, trimap, device=fast_device).alpha
+    assert stray.sum() > 2000
+    assert (ours[stray] > 0.02).mean() > 0.7
+
+
+@pytest.mark.parametrize("belongs_to", [0, 1])
+def test_a_colour_that_no_sample_has_is_not_given_away(fast_device, belongs_to):
+    """One side fades into a colour that lies nearer the other side's, then meets it at an edge."""
+    fade = np.clip((np.arange(300) - 60) / 100, 0, 1)[:, None]
+    own, unseen, other = np.array([[0.8, 0.2, 0.1], [0.3, 0.6, 0.6], [0.1, 0.3, 0.8]])
+    row = np.where(np.arange(300)[:, None] < 220, own + fade * (unseen - own), other)
+    image = row + np.random.default_rng(0).normal(0, 0.004, (200, 300, 3))
+    trimap = np.full((200, 300), 0.5)
+    trimap[:, :80], trimap[:, 260:] = belongs_to, 1 - belongs_to
+    alpha = gpuseg.bayesian_matting(image, trimap, device=fast_device).alpha
+    by_colour = gpuseg.bayesian_matting(image, trimap, refine=False, device=fast_device).alpha
+    assert abs(alpha - belongs_to)[:, 170:215].mean() < 0.55
+    assert abs(by_colour - belongs_to)[:, 170:215].mean() > 0.65
+    assert abs(alpha[:, 225:] - belongs_to).mean() > 0.99
+
+
+def saved(trimap, mode, kind, **options):
+    file = bytes_io.BytesIO()
+    Image.fromarray(trimap).convert(mode).save(file, kind, **options)
+    return np.asarray(Image.open(file).convert("RGB"))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda t: t // 127,
+        lambda t: t // 127 * 1.0,
+        lambda t: t / 255,
+        lambda t: t.astype(np.float32),
+        lambda t: t.astype(np.uint16) * 257,
+        lambda t: np.stack([t] * 3),
+        lambda t: np.dstack([t, t, t, np.full_like(t, 255)]),
+        lambda t: saved(t, "P", "PNG"),
+        lambda t: saved(t, "RGB", "JPEG", quality=85),
+    ],
+)
+def test_trimaps_as_people_have_them(form):
+    image, trimap, _, _ = mattes.soft_disc()
+    expected = gpuseg.bayesian_matting(image, trimap).alpha
+    assert_array_equal(gpuseg.bayesian_matting(image, form(trimap)).alpha, expected)
+
+
+@pytest.mark.parametrize("bands", [[0], [0, 2], [0, 1, 2, 0, 2, 1]])
+def test_any_band_count(device, bands):
+    image, trimap, alpha, front = mattes.soft_disc()
+    matte = gpuseg.bayesian_matting(image.T[bands], trimap.T, channel_axis=0, device=device)
+    assert abs(matte.alpha.T - alpha)[trimap == 128].mean() < 0.04
+    assert abs(matte.foreground.T - front[..., bands])[alpha > 0.3].mean() < 0.03
+
+
+@pytest.mark.parametrize("shape", [(1, 3), (3, 1), (1, 40), (17, 9)])
+@pytest.mark.parametrize("solver", ["posterior", "map"])
+def test_flat_and_thin_images_end_with_finite_answers(device, shape, solver):
+    trimap = np.full(shape, 128)
+    trimap.flat[0], trimap.flat[-1] = 0, 255
+    matte = gpuseg.bayesian_matting(np.full(shape, 0.4), trimap, solver=solver, device=device)
+    assert ((matte.alpha >= 0) & (matte.alpha <= 1)).all()
+    assert_allclose(matte.foreground, np.full(shape, 0.4), atol=1e-3)
+
+
+def test_no_unknown_pixels_is_the_trivial_answer(device):
+    image, _, alpha, _ = mattes.soft_disc()
+    for trimap in (alpha > 0.5, 0 * alpha, 0 * alpha + 255):
+        assert_array_equal(gpuseg.bayesian_matting(image, trimap, device=device).alpha, trimap > 0)
+
+
+def test_masked_pixels_are_background_and_influence_nothing(device):
+    image, trimap, _, _ = mattes.soft_disc()
+    for hidden in (np.indices(trimap.shape)[0] > 33, trimap == 0):
+        results = []
+        for junk in (np.nan, 77):
+            spoiled = np.where(hidden[..., None], junk, image)
+            masked = np.ma.array(spoiled, mask=np.dstack([hidden] * 3))
+            results.append(gpuseg.bayesian_matting(masked, trimap, device=device).alpha)
+        assert_array_equal(*results)
+        assert not results[0][hidden].any()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda t: np.minimum(t, 128), "no foreground"),
+        (lambda t: np.maximum(t, 128), "no background"),
+        (lambda t: t[1:], "must match the image"),
+        (lambda t: t * np.nan, "NaN"),
+    ],
+)
+def test_bad_trimaps_are_refused(change, message):
+    image, trimap, _, _ = mattes.soft_disc()
+    with pytest.raises(ValueError, match=message):
+        gpuseg.bayesian_matting(image, change(trimap))
+
+
+def test_a_trimap_from_a_mask_keeps_thin_pieces_and_drops_specks(device):
+    mask = np.zeros((60, 70))
+    mask[:30, 10:40], mask[45:52, 5:60], mask[10, 60] = 0.97, 1, 1
+    trimap = trimap_from_mask(mask, 5, device=device)
+    assert_array_equal(np.flatnonzero(trimap[0] == 255), range(15, 35))
+    assert_array_equal(np.flatnonzero(trimap[0] == 128), [*range(5, 15), *range(35, 45)])
+    assert (trimap[48, 30], trimap[10, 60], trimap[30, 65]) == (255, 128, 0)
+    assert_array_equal(trimap_from_mask(np.uint8(255 * mask), 5, device=device), trimap)
+
+
+def before_a_screen(colour, size):
+    _, _, alpha, front = mattes.soft_disc(size, size)
+    alpha[size // 10, size // 2 :] = 0.4  # A hair.
+    light = np.linspace(0.45, 1, size)[:, None]
+    image = alpha[..., None] * front + (1 - alpha[..., None]) * light * colour
+    return image + np.random.default_rng(0).normal(0, 0.004, image.shape), alpha, front
+
+
+@pytest.mark.parametrize("colour", [(0.2, 0.8, 0.3), (0, 0.69, 0.45), (0.1, 0.3, 0.9)])
+def test_screens_are_found_under_uneven_light(fast_device, colour):
+    image, alpha, front = before_a_screen(colour, 300)
+    trimap = trimap_from_screen(image, 4, device=fast_device)
+    assert alpha[trimap == 0].max() < 0.05
+    assert alpha[trimap == 255].min() > 0.95
+    matte = gpuseg.bayesian_matting(image, trimap, device=fast_device)
+    assert abs(matte.alpha - alpha).mean() < 0.004
+    assert matte.alpha[30, 160:].min() > 0.25
+    edge = (alpha > 0.1) & (alpha < 0.9)
+    assert abs(matte.foreground - front)[edge].mean() < 0.15 * abs(image - front)[edge].mean()
+
+
+def test_screens_are_found_alike_on_each_backend(device):
+    image = before_a_screen((0.2, 0.8, 0.3), 60)[0]
+    ours, on_cpu = (trimap_from_screen(image, device=d) for d in (device, "cpu"))
+    assert (ours == on_cpu).mean() > 0.99
+    with pytest.raises(ValueError, match="found no blue screen"):
+        trimap_from_screen(image, screen="blue", device=device)
+
+
+def test_composite(device):
+    front, alpha = np.full((2, 5, 3), 0.02), np.full((2, 5), 51, np.uint8)
+    assert_allclose(
+        composite(front, alpha, (255, 0, 0), device=device)[0, 0], [0.804, 0.004, 0.004], 1e-5
+    )
+    assert_allclose(composite(front[..., 0], alpha, np.ones((2, 5)), device=device), 0.804, 1e-5)
+    with pytest.raises(ValueError, match="same size"):
+        composite(front, alpha, np.zeros((2, 6, 3)), device=device)
+
+
+@pytest.mark.parametrize("guide", ["--trimap trimap.png", "--mask mask.png --width 8", "--screen"])
+def test_the_command_writes_a_cut_out(command, guide):
+    image, alpha, _ = before_a_screen((0.2, 0.8, 0.3), 100)
+    for name, picture in (
+        ("in", image),
+        ("trimap", mattes.trimap_of(alpha, 2)),
+        ("mask", alpha > 0.3),
+    ):
+        io.write_image(f"{name}.png", picture)
+    command(f"matte in.png {guide} -o out.png")
+    rgba = np.asarray(Image.open("out.png"))
+    assert abs(rgba[..., 3] / 255 - alpha).mean() < 0.02
+    assert not rgba[rgba[..., 3] == 0].any()
+    io.write_image("sky.png", np.full((7, 9), 200, np.uint8))
+    for background, colour in (("sky.png", [200] * 3), ("'#102030'", [16, 32, 48])):
+        command(f"matte in.png {guide} --background {background} -o out.png")
+        assert io.read_image("out.png")[-1, 0].tolist() == colour
