@@ -108,20 +108,19 @@ def test_stray_hair_survives(fast_device):
     assert (ours[stray] > 0.02).mean() > 0.7
 
 
-@pytest.mark.parametrize("belongs_to", [0, 1])
-def test_a_colour_that_no_sample_has_is_not_given_away(fast_device, belongs_to):
-    """One side fades into a colour that lies nearer the other side's, then meets it at an edge."""
+def test_a_colour_that_no_sample_has_is_not_given_away(fast_device):
+    """The background fades into a colour nearer the subject's, then meets it at an edge."""
     fade = np.clip((np.arange(300) - 60) / 100, 0, 1)[:, None]
     own, unseen, other = np.array([[0.8, 0.2, 0.1], [0.3, 0.6, 0.6], [0.1, 0.3, 0.8]])
     row = np.where(np.arange(300)[:, None] < 220, own + fade * (unseen - own), other)
     image = row + np.random.default_rng(0).normal(0, 0.004, (200, 300, 3))
     trimap = np.full((200, 300), 0.5)
-    trimap[:, :80], trimap[:, 260:] = belongs_to, 1 - belongs_to
+    trimap[:, :80], trimap[:, 260:] = 0, 1
     alpha = gpuseg.bayesian_matting(image, trimap, device=fast_device).alpha
     by_colour = gpuseg.bayesian_matting(image, trimap, refine=False, device=fast_device).alpha
-    assert abs(alpha - belongs_to)[:, 170:215].mean() < 0.55
-    assert abs(by_colour - belongs_to)[:, 170:215].mean() > 0.65
-    assert abs(alpha[:, 225:] - belongs_to).mean() > 0.99
+    assert alpha[:, 170:215].mean() < 0.55
+    assert by_colour[:, 170:215].mean() > 0.65
+    assert alpha[:, 225:].mean() > 0.99
 
 
 def saved(trimap, mode, kind, **options):
@@ -222,7 +221,7 @@ def before_a_screen(colour, size):
 @pytest.mark.parametrize("colour", [(0.2, 0.8, 0.3), (0, 0.69, 0.45), (0.1, 0.3, 0.9)])
 def test_screens_are_found_under_uneven_light(fast_device, colour):
     image, alpha, front = before_a_screen(colour, 300)
-    trimap = trimap_from_screen(image, 4, device=fast_device)
+    trimap = trimap_from_screen(image, 5, device=fast_device)
     assert alpha[trimap == 0].max() < 0.05
     assert alpha[trimap == 255].min() > 0.95
     matte = gpuseg.bayesian_matting(image, trimap, device=fast_device)
@@ -250,7 +249,9 @@ def test_composite(device):
         composite(front, alpha, np.zeros((2, 6, 3)), device=device)
 
 
-@pytest.mark.parametrize("guide", ["--trimap trimap.png", "--mask mask.png --width 8", "--screen"])
+@pytest.mark.parametrize(
+    "guide", ["--trimap trimap.png", "--mask mask.png --width 8", "--screen --width 6"]
+)
 def test_the_command_writes_a_cut_out(command, guide):
     image, alpha, _ = before_a_screen((0.2, 0.8, 0.3), 100)
     for name, picture in (

@@ -66,11 +66,11 @@ def trimap_from_screen(
         if picture.mask is not None:
             is_clean |= ~picture.mask
         subject = (likeness < 0.2) & ~is_clean
-        # A soft edge goes on after the screen's hue has vanished from it.
-        is_soft = _erode(~subject & ~is_screen, 1)
-        solid = subject & _erode(~is_soft, 4 * radius)
-        subject = solid if bool(solid.any()) else subject  # Waits for the device.
-        return call.give(_trimap(*(_core(backend, side, radius) for side in (subject, is_clean))))
+        # A soft edge goes on, on both sides, beyond where its hue gives it away.
+        is_far = _erode(~_erode(~subject & ~is_screen, 1), 4 * radius)
+        cores = [_core(backend, side, radius) for side in (subject, is_clean)]
+        # Waits for the device.
+        return call.give(_trimap(*(c & is_far if bool((c & is_far).any()) else c for c in cores)))
 
 
 def _screen_likeness(backend: Backend, rgb: Array, screens: list[str]) -> Array:
