@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 __all__ = [
     "bayesian_matting",
+    "cluster",
     "felzenszwalb",
+    "fuzzy_cmeans",
     "io",
     "matting",
     "metrics",
@@ -20,12 +22,14 @@ __all__ = [
 _FUNCTION_HOMES = {
     "bayesian_matting": "gpuseg.algorithms.matting",
     "felzenszwalb": "gpuseg.algorithms.felzenszwalb",
+    "fuzzy_cmeans": "gpuseg.algorithms.fuzzy",
     "release_memory": "gpuseg.backend",
 }
 
 if TYPE_CHECKING:
-    from gpuseg import io, matting, metrics, regions
+    from gpuseg import cluster, io, matting, metrics, regions
     from gpuseg.algorithms.felzenszwalb import felzenszwalb
+    from gpuseg.algorithms.fuzzy import fuzzy_cmeans
     from gpuseg.algorithms.matting import bayesian_matting
     from gpuseg.backend import release_memory
 else:

@@ -221,7 +221,7 @@ def before_a_screen(colour, size):
 @pytest.mark.parametrize("colour", [(0.2, 0.8, 0.3), (0, 0.69, 0.45), (0.1, 0.3, 0.9)])
 def test_screens_are_found_under_uneven_light(fast_device, colour):
     image, alpha, front = before_a_screen(colour, 300)
-    trimap = trimap_from_screen(image, 5, device=fast_device)
+    trimap = trimap_from_screen(image, 6, device=fast_device)
     assert alpha[trimap == 0].max() < 0.05
     assert alpha[trimap == 255].min() > 0.95
     matte = gpuseg.bayesian_matting(image, trimap, device=fast_device)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,10 @@ class Call:
     backend: Backend
     gpu: int | None
     leader: Any
+
+    def again(self) -> Callable[[], AbstractContextManager[Call]]:
+        """Return a function that starts a later call on the same device, with the same leader."""
+        return partial(enter, self.leader, "cpu" if self.gpu is None else f"cuda:{self.gpu}")
 
     def take(self, array: Any, name: str) -> Array:
         """Return the argument `name` on the backend, sharing its memory where possible."""

@@ -150,6 +150,10 @@ class CudaFile:
         """As `twin`, for items that are one `Lanes` value on the CPU and 16 threads on CUDA."""
         return replace(self.twin(body), threads_per_item=LANES)
 
+    def block_twin(self, body: Callable[..., None]) -> Kernel:
+        """As `twin`, for items that each take a whole block of threads on CUDA."""
+        return replace(self.twin(body), threads_per_item=BLOCK)
+
 
 def _parse(declarations: str) -> tuple[Parameter, ...]:
     parameters = []

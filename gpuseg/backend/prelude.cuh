@@ -17,6 +17,17 @@ constexpr int LANES = 16;
 __device__ inline i64 lane_item() { return item() / LANES; }
 __device__ inline int lane() { return threadIdx.x % LANES; }
 
+// The sum over the block, in a fixed order. Every thread must call it; thread 0 gets the answer.
+template <typename T> __device__ inline T block_sum(T value) {
+    __shared__ T of_warps[BLOCK / 32];
+    for (int step = 16; step; step /= 2) value += __shfl_down_sync(0xffffffff, value, step);
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = value;
+    __syncthreads();
+    for (int warp = 1; warp < BLOCK / 32 && threadIdx.x == 0; ++warp) value += of_warps[warp];
+    return value;
+}
+
 // Limits to 0..1. NaN becomes 0.
 __device__ inline float clamp(float value) { return fminf(fmaxf(value, 0.0f), 1.0f); }
 

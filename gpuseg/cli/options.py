@@ -21,3 +21,4 @@ Device = Annotated[
     str | None, Option(help="auto, cpu, cuda or cuda:N. Default: GPUSEG_DEVICE, or auto.")
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Rng = Annotated[int, Option(help="The random seed.")]

@@ -1,5 +1,6 @@
 """The segmenting commands."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ import gpuseg
 from gpuseg import io
 from gpuseg.backend import Array
 from gpuseg.cli import files, options
-from gpuseg.io.writing import LABEL_SUFFIXES, PICTURE_SUFFIXES
+from gpuseg.io.writing import ARRAY_SUFFIXES, LABEL_SUFFIXES, PICTURE_SUFFIXES, write_bands
 
 
 def felzenszwalb(
@@ -33,6 +34,39 @@ def felzenszwalb(
     settings: dict[str, Any] = {"connectivity": connectivity, "color_space": color_space}
     method = partial(gpuseg.felzenszwalb, scale=scale, sigma=sigma, min_size=min_size, **settings)
     _run(method, source, output, overlay, mask, channel_axis, data_range, start_label, device)
+
+
+def fcm(
+    source: options.Input,
+    output: options.Labels,
+    n_clusters: Annotated[int, Option(help="The number of classes.")],
+    method: Annotated[str, Option(help="rrfcm, fcm, flicm, frfcm, or a comparator.")] = "rrfcm",
+    m: Annotated[float, Option("--m", help="The fuzzifier, above 1.")] = 2.0,
+    max_iter: Annotated[int, Option(help="The most passes to make.")] = 100,
+    tol: Annotated[float, Option(help="The move, in standard deviations, that ends it.")] = 1e-3,
+    rng: options.Rng = 0,
+    membership: Annotated[Path | None, Option(help="Also write memberships: .tif or .npy.")] = None,
+    overlay: options.Overlay = None,
+    mask: options.Mask = None,
+    channel_axis: options.ChannelAxis = "auto",
+    data_range: options.DataRange = None,
+    start_label: options.StartLabel = 1,
+    device: options.Device = None,
+) -> None:
+    """Sort pixels into colour classes by RRFCM or fuzzy c-means."""
+    files.check_outputs([source, mask, output, overlay], [(membership, ARRAY_SUFFIXES)])
+
+    def segment(image: Array, **common: Any) -> Array:
+        result = gpuseg.fuzzy_cmeans(
+            image, n_clusters, method=method, m=m, max_iter=max_iter, tol=tol, rng=rng, **common
+        )
+        if tol and not result.converged:
+            print(f"gpuseg: the centres were still moving after {max_iter} passes", file=sys.stderr)
+        if membership is not None:
+            write_bands(membership, result.membership())
+        return result.labels
+
+    _run(segment, source, output, overlay, mask, channel_axis, data_range, start_label, device)
 
 
 def _run(

@@ -6,6 +6,8 @@ from collections.abc import Collection
 from numbers import Real
 from typing import Any, TypeVar
 
+import numpy as np
+
 Option = TypeVar("Option")
 
 INDEX_LIMIT = 2**31 - 1
@@ -35,6 +37,24 @@ def one_of(name: str, value: Option, options: Collection[Option]) -> Option:
     if value not in list(options):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
     return value
+
+
+def generator(rng: Any) -> np.random.Generator:
+    """Return the generator of a seed, or `rng` itself."""
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"rng must be a seed from 0 or a NumPy Generator, not {rng!r}") from None
+
+
+def voxel_spacing(spacing: Any, axes: int) -> tuple[float, ...]:
+    """Return the distance between neighbours along each axis, scaled so that the least is 1."""
+    if spacing is None:
+        return (1.0,) * axes
+    if np.shape(spacing) != (axes,):
+        raise ValueError(f"spacing needs one number for each of {axes} axes, not {spacing!r}")
+    steps = [number("spacing", step, 1e-100, 1e100) for step in spacing]
+    return tuple(step / min(steps) for step in steps)
 
 
 def first_label(start_label: Any, most_labels: int) -> int:

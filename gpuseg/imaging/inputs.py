@@ -28,6 +28,7 @@ class Image:
     mask: Array | None  # Contiguous, True where pixels count; None if all do.
     low: float
     span: float
+    bounds: tuple[float, float]  # The least and the greatest intensity.
     channel_axis: int | None  # Where the caller's array had its channels.
 
     @property
@@ -72,8 +73,9 @@ def take_image(
             f"image values {least:g} to {greatest:g} cannot be scaled by the data_range "
             f"{low:g} to {low + span:g}; mask no-data values, or pass a data_range that fits"
         )
+    bounds = (least - low) / span, (greatest - low) / span
     axis = find_channel_axis(shape_of(image), channel_axis, "image")
-    return Image(as_pixels(backend, pixels), mask, low, span, axis)
+    return Image(as_pixels(backend, pixels), mask, low, span, bounds, axis)
 
 
 def take_bands(
@@ -115,7 +117,7 @@ def only_pictures(method: str) -> Callable[[tuple[int, ...]], None]:
         if len(shape) != 2:
             raise ValueError(
                 f"{method} takes a 2-D picture, not a volume of shape {shape}; pass one slice at "
-                "a time, or use felzenszwalb or fuzzy_cmeans"
+                "a time, or use felzenszwalb, FCM or RRFCM"
             )
 
     return check

@@ -12,7 +12,8 @@ import numpy as np
 from gpuseg.backend import Array, enter
 from gpuseg.io.reading import TIFF_SUFFIXES
 
-LABEL_SUFFIXES = (*TIFF_SUFFIXES, ".npy", ".png")
+ARRAY_SUFFIXES = (*TIFF_SUFFIXES, ".npy")
+LABEL_SUFFIXES = (*ARRAY_SUFFIXES, ".png")
 TRANSPARENT_SUFFIXES = (".png", ".webp", *TIFF_SUFFIXES)
 PICTURE_SUFFIXES = (*TRANSPARENT_SUFFIXES, ".jpg", ".jpeg")
 _SAVE_OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
@@ -40,6 +41,17 @@ def write_labels(path: str | os.PathLike[str], labels: Array) -> None:
             import tifffile
 
             tifffile.imwrite(file, labels, photometric="minisblack", compression="zlib")
+
+
+def write_bands(path: Path, bands: Array) -> None:
+    """Write a channels-last array exactly, to TIFF or NPY."""
+    with _replacing(path) as file:
+        if check_suffix(path, ARRAY_SUFFIXES) == ".npy":
+            np.save(file, bands)
+        else:
+            import tifffile
+
+            tifffile.imwrite(file, bands, photometric="minisblack", planarconfig="contig")
 
 
 def write_image(path: str | os.PathLike[str], picture: Array) -> None:

@@ -67,7 +67,7 @@ def trimap_from_screen(
             is_clean |= ~picture.mask
         subject = (likeness < 0.2) & ~is_clean
         # A soft edge goes on, on both sides, beyond where its hue gives it away.
-        is_far = _erode(~_erode(~subject & ~is_screen, 1), 4 * radius)
+        is_far = _erode(~_erode(~subject & (likeness < 0.8), 1), 4 * radius)
         cores = [_core(backend, side, radius) for side in (subject, is_clean)]
         # Waits for the device.
         return call.give(_trimap(*(c & is_far if bool((c & is_far).any()) else c for c in cores)))

@@ -1,0 +1,101 @@
+"""The other methods that the RRFCM paper compares with, as plain array code.
+
+All arrays are (clusters, points). Each rule first learns a few numbers for each cluster from the
+costs, and then gives memberships and the centres' weights from them.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuseg.algorithms.fuzzy.fitting import Fit, Start, has_stopped
+from gpuseg.algorithms.fuzzy.passes import LEAST_COST, Points
+from gpuseg.backend import Array, Backend
+
+METHODS = ("csifcm", "siibfcm", "pfcm", "gifpfcm")
+
+_GIFP_ALPHA = 0.9
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What gives a point its memberships. The arrays are on the host."""
+
+    method: str
+    m: float
+    centres: Array
+    integrity: Array  # siibFCM's, for each cluster; 1 changes nothing.
+
+    def memberships(self, xp: Any, costs: Array) -> Array:
+        """Return them before any weighting by cluster size."""
+        if self.method == "gifpfcm":
+            costs = costs - _GIFP_ALPHA * costs.min(axis=0)
+        shares = (costs.min(axis=0) / costs) ** (1 / (self.m - 1))
+        shares /= shares.sum(axis=0)
+        if self.method == "siibfcm":
+            lack = xp.asarray(1 - self.integrity, np.float32)[:, None]
+            shares *= xp.exp(lack * _purity(xp, costs, self.centres))
+        return shares
+
+    def normalised(self, backend: Backend, points: Points) -> Array:
+        shares = self.memberships(backend.xp, _costs(backend.xp, points, self.centres))
+        return shares * (points.counted / shares.sum(axis=0))
+
+
+def fit_rule(backend: Backend, points: Points, start: Start) -> tuple[Fit, Rule]:
+    """Iterate from FCM's centres. Each pass waits for the device."""
+    xp, settings, centres = backend.xp, start.settings, start.centres
+    rule = Rule(settings.method, settings.m, centres, np.ones(len(centres)))
+    counted, n_iter, converged, scale = points.counted > 0, 0, False, None
+    while n_iter < settings.max_iter and not converged:
+        costs = _costs(xp, points, rule.centres)
+        memberships = rule.memberships(xp, costs)
+        is_member = (memberships.argmax(axis=0) == xp.arange(len(centres))[:, None]) & counted
+        integrity = rule.integrity
+        if settings.method in ("csifcm", "siibfcm"):  # Members of large clusters count less.
+            rest = (1 - is_member.sum(axis=1) / counted.sum()).astype(np.float32) + 1e-9
+            memberships *= (is_member * (rest / rest.max())[:, None]).sum(axis=0)
+        if settings.method == "siibfcm":
+            integrity = _integrity(backend, costs, rule.centres, is_member)
+        weights = memberships**settings.m * counted
+        if settings.method == "pfcm":  # Typicality, on the scale that FCM's start gives.
+            scale = _mean(xp, costs, weights)[:, None] + LEAST_COST if scale is None else scale
+            weights += (scale / (scale + costs)) ** 2 * counted
+        steps = [
+            _mean(xp, plane - xp.asarray(column[:, None], np.float32), weights)
+            for plane, column in zip(points.planes, rule.centres.T, strict=True)
+        ]
+        step = backend.to_host(xp.stack(steps, axis=1))
+        rule = Rule(rule.method, rule.m, rule.centres + step, integrity)
+        n_iter += 1
+        converged = has_stopped(np.linalg.norm(step, axis=1).max(), settings.tol, start.spread)
+    order = np.argsort(rule.centres.mean(axis=1), kind="stable")
+    rule = Rule(rule.method, rule.m, rule.centres[order], rule.integrity[order])
+    return Fit(rule.centres, n_iter, converged), rule
+
+
+def _costs(xp: Any, points: Points, centres: Array) -> Array:
+    columns = xp.asarray(centres.T[..., None], np.float32)
+    return LEAST_COST + sum((p - c) ** 2 for p, c in zip(points.planes, columns, strict=True))
+
+
+def _mean(xp: Any, values: Array, weights: Array) -> Array:
+    total = xp.maximum(weights.sum(axis=1, dtype=np.float64), 1e-300)
+    return ((values * weights).sum(axis=1, dtype=np.float64) / total).astype(np.float32)
+
+
+def _purity(xp: Any, costs: Array, centres: Array) -> Array:
+    """Return how clearly each point is on one side between a centre and the nearest other."""
+    gaps = np.linalg.norm(centres[:, None] - centres, axis=2) + np.diag([np.inf] * len(centres))
+    distances, gap = xp.sqrt(costs), xp.asarray(gaps.min(axis=1) + 1e-9, np.float32)
+    return xp.minimum(abs(distances - distances[xp.asarray(gaps.argmin(axis=1))]) / gap[:, None], 1)
+
+
+def _integrity(backend: Backend, costs: Array, centres: Array, is_member: Array) -> Array:
+    xp = backend.xp
+    distances = xp.sqrt(costs)
+    deviations = distances - _mean(xp, distances, is_member)[:, None]
+    compactness = 1 - xp.sqrt(_mean(xp, deviations**2, is_member))
+    integrity = backend.to_host(compactness + _mean(xp, _purity(xp, costs, centres), is_member))
+    return (integrity - integrity.min()) / max(np.ptp(integrity), 1e-12)

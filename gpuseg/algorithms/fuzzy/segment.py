@@ -1,0 +1,173 @@
+"""The public function, and its result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpuseg.algorithms.fuzzy import images
+from gpuseg.algorithms.fuzzy.passes import Points
+from gpuseg.algorithms.fuzzy.settings import IMAGE_METHODS, Settings
+from gpuseg.algorithms.fuzzy.windows import LARGEST_WINDOW
+from gpuseg.backend import Array, Backend, enter
+from gpuseg.imaging import arguments, inputs
+from gpuseg.imaging.inputs import ChannelAxis, DataRange
+
+
+@dataclass(frozen=True)
+class FuzzySegmentation:
+    """Classes in ascending order of their centre's channel mean. A class may be empty."""
+
+    labels: Array
+    centers: Array
+    """(n_clusters, channels) float64, in the input's units; row k is label ``start_label + k``."""
+    n_iter: int
+    converged: bool
+    _membership: Callable[[], Array] = field(repr=False)
+
+    def membership(self) -> Array:
+        """Return float32 memberships that sum to 1, and are zero in masked pixels.
+
+        The classes are on the axis where the image had its channels, or else the last.
+        """
+        return self._membership()
+
+
+def fuzzy_cmeans(
+    image: Array,
+    n_clusters: int,
+    *,
+    method: str = "rrfcm",
+    m: float = 2.0,
+    max_iter: int = 100,
+    tol: float = 1e-3,
+    rng: Any = 0,
+    init: Array | None = None,
+    n_init: int = 16,
+    global_weight: float = 3.0,
+    local_weight: float | None = None,
+    exponent: float = 2.0,
+    window: int | None = None,
+    spacing: tuple[float, ...] | None = None,
+    mask: Array | None = None,
+    channel_axis: ChannelAxis = "auto",
+    data_range: DataRange = None,
+    start_label: int = 1,
+    device: Any = None,
+) -> FuzzySegmentation:
+    """Sort pixels into fuzzy colour classes.
+
+    Parameters
+    ----------
+    image : array
+        A picture, or a volume with ``channel_axis=None``.
+    n_clusters : int
+        The number of classes, up to 1024.
+    method : str
+        "rrfcm" is robust to noise and to small classes. "fcm" is Bezdek's. "flicm" and "frfcm"
+        are for pictures only. "csifcm", "siibfcm", "pfcm" and "gifpfcm" are for comparison.
+    m : float
+        The fuzzifier, above 1 and at most 12.
+    max_iter, tol
+        Stop when no centre moves by `tol` times the data's standard deviation (for "flicm", when
+        no membership changes by `tol`). ``tol=0`` makes exactly `max_iter` passes.
+    rng : int or numpy.random.Generator
+        Seeds the sample and the starts.
+    init : array, (n_clusters, channels)
+        Starting centres, in the image's units. By default, the best of `n_init` runs on a sample.
+    global_weight, exponent, local_weight
+        RRFCM's lambda, n and gamma. The default gamma is the number of neighbours.
+    window : int
+        The odd side of RRFCM's neighbourhood. The default, 3 to 11, follows the noise.
+    spacing : sequence of float
+        The size of a voxel along each axis, which shapes that neighbourhood.
+    mask, channel_axis, data_range, start_label, device
+        As in `felzenszwalb`.
+
+    Returns
+    -------
+    FuzzySegmentation
+        With ``labels``, ``centers``, ``n_iter``, ``converged`` and ``membership()``.
+
+    Examples
+    --------
+    >>> import gpuseg, skimage.data
+    >>> gpuseg.fuzzy_cmeans(skimage.data.camera(), 3).centers.shape
+    (3, 1)
+    """
+    settings = Settings.checked(
+        IMAGE_METHODS,
+        n_clusters=n_clusters,
+        method=method,
+        m=m,
+        max_iter=max_iter,
+        tol=tol,
+        n_init=n_init,
+        global_weight=global_weight,
+        local_weight=local_weight,
+        exponent=exponent,
+    )
+    if window is not None and arguments.integer("window", window, 1, LARGEST_WINDOW) % 2 == 0:
+        raise ValueError(f"window must be odd, not {window}")
+    start_label = arguments.first_label(start_label, settings.n_clusters)
+    rng = arguments.generator(rng)
+    check_shape = (
+        inputs.only_pictures(f"method {method!r}") if method in ("flicm", "frfcm") else None
+    )
+    with enter(image, device) as call:
+        backend, xp = call.backend, call.backend.xp
+        picture = inputs.take_image(call, image, channel_axis, data_range, mask, check_shape)
+        if init is not None:
+            init = backend.to_host(call.take(init, "init"))
+            init = settings.given_centres(init, picture.channels, picture.low, picture.span)
+        steps = arguments.voxel_spacing(spacing, len(picture.shape))
+        request = images.Request(settings, rng, init, window, steps)
+        if picture.mask is None or bool(picture.mask.any()):  # Waits for the device.
+            fit, labels, source = images.cluster_image(backend, picture, request)
+        else:
+            fit, labels, source = images.nothing_counts(backend, picture)
+
+        labels = labels[: picture.size].reshape(picture.shape)
+        labels += start_label
+        centres = xp.asarray(all_centres(fit.centres, settings, picture.low, picture.span))
+        layout = picture.shape, picture.channel_axis
+        membership = partial(_membership, call.again(), source, fit.centres, settings, *layout)
+        return FuzzySegmentation(call.give(labels), call.give(centres), *fit[1:], membership)
+
+
+def all_centres(found: Array, settings: Settings, low: float, span: float) -> Array:
+    """Return the centres in the input's units. Empty classes repeat the last."""
+    return np.pad(found, [(0, settings.n_clusters - len(found)), (0, 0)], mode="edge") * span + low
+
+
+def membership_maps(
+    backend: Backend,
+    source: Points | Array,
+    centres: Array,
+    settings: Settings,
+    shape: tuple[int, ...],
+) -> Array:
+    """Return the memberships of all classes, classes last."""
+    if isinstance(source, Points):
+        source = images.memberships_of(backend, source, centres, settings)
+    maps = backend.xp.zeros((*shape, settings.n_clusters), np.float32)
+    rows = maps.reshape(-1, settings.n_clusters)
+    rows[:, : len(source)] = source[:, : len(rows)].T
+    return maps
+
+
+def _membership(
+    reenter: Callable[[], Any],
+    source: Points | Array,
+    centres: Array,
+    settings: Settings,
+    shape: tuple[int, ...],
+    channel_axis: int | None,
+) -> Array:
+    with reenter() as call:
+        maps = membership_maps(call.backend, source, centres, settings, shape)
+        return call.give(
+            inputs.in_layout(call.backend, maps, -1 if channel_axis is None else channel_axis)
+        )

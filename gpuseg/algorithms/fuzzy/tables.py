@@ -1,0 +1,57 @@
+"""Each method's course on a table of points."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpuseg.algorithms.fuzzy import comparators, fitting
+from gpuseg.algorithms.fuzzy.fitting import Fit
+from gpuseg.algorithms.fuzzy.passes import Points, Sums, sweep
+from gpuseg.algorithms.fuzzy.settings import Settings
+from gpuseg.backend import Array, Backend
+
+
+def cluster_table(
+    backend: Backend,
+    table: Array,
+    neighbours: Array | None,
+    settings: Settings,
+    rng: np.random.Generator,
+    init: Array | None,
+) -> tuple[Fit, comparators.Rule]:
+    """Cluster a float32 host table. `neighbours`, (K, points), is for RRFCM's local term."""
+    xp, size = backend.xp, len(table)
+    points, bounds = Points.of(backend, xp.asarray(table)), (table.min(axis=0), table.max(axis=0))
+    labels, blended = xp.zeros(points.counted.size, np.int32), points
+    if neighbours is not None:
+        weight = len(neighbours) if settings.local_weight is None else settings.local_weight
+        share, neighbours = weight / (1 + weight), xp.asarray(neighbours)
+        blended = _blend(backend, points, neighbours, labels, share)
+    positions = xp.asarray(fitting.sample_positions(size, size, rng))
+    sample = np.ascontiguousarray(backend.to_host(blended.planes[:, positions]).T)
+    start = fitting.find_start(backend, sample, settings, rng, init)
+    if settings.method in comparators.METHODS:
+        return comparators.fit_rule(backend, points, start)
+
+    def step(centres: Array, mean_cost: float) -> Sums:
+        now = points if neighbours is None else _blend(backend, points, neighbours, labels, share)
+        return sweep(backend, now, centres, start.settings, mean_cost, labels)
+
+    sweep(backend, blended, start.centres[None], start.settings, labels=labels)
+    fit = fitting.converge(step, start, bounds)
+    return fit, comparators.Rule("fcm", settings.m, fit.centres, np.ones(len(fit.centres)))
+
+
+def _blend(
+    backend: Backend, points: Points, neighbours: Array, labels: Array, share: float
+) -> Points:
+    """As `windows.blend`, over listed neighbours."""
+    xp, own = backend.xp, points.planes[:, : points.size]
+    steps, count = xp.zeros_like(points.planes), xp.zeros(points.size, np.float32)
+    for others in neighbours:
+        same = labels[others] == labels[: points.size]
+        steps[:, : points.size] += (own[:, others] - own) * same
+        count += same
+    steps[:, : points.size] /= xp.maximum(count, 1)
+    offsets = (steps * steps).sum(axis=0, keepdims=True) * (share * (1 - share))
+    return replace(points, planes=points.planes + share * steps, offsets=offsets)

@@ -1,0 +1,5 @@
+"""scikit-learn estimators for tables of points. Labels count from 0."""
+
+from gpuseg.cluster.fuzzy_cmeans import FuzzyCMeans
+
+__all__ = ["FuzzyCMeans"]

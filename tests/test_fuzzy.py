@@ -1,0 +1,213 @@
+import numpy as np
+import pytest
+import skimage.data
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage
+from skimage.morphology import reconstruction
+
+import gpuseg
+from gpuseg import io, metrics
+from gpuseg.algorithms.fuzzy import windows
+from gpuseg.algorithms.fuzzy.passes import Points
+from gpuseg.algorithms.fuzzy.settings import IMAGE_METHODS
+from gpuseg.imaging import morphology
+from tests.support import fuzzy_cases as cases
+from tests.support import gates, photos
+from tests.support.reference import fuzzy as reference
+
+IMAGE = photos.crop(30, 37)
+START = np.array([[40.3, 30, 20], [120, 100.7, 90], [210, 190, 170]])
+QUICK = {"n_init": 2, "max_iter": 4}
+METHODS = pytest.mark.parametrize("method", IMAGE_METHODS)
+
+
+@pytest.mark.parametrize("m", [2, 1.3, 3.5])
+def test_fcm_equals_the_plain_equations(device, m):
+    ours = gpuseg.fuzzy_cmeans(
+        IMAGE, 3, method="fcm", m=m, init=START, max_iter=6, tol=0, device=device
+    )
+    centres = reference.fcm(IMAGE.reshape(-1, 3), START, m, 6)
+    assert (ours.n_iter, ours.converged) == (6, False)
+    assert_allclose(ours.centers, centres, atol=1e-3)
+    memberships = reference.memberships_of(reference.costs_of(IMAGE.reshape(-1, 3), centres), m)
+    assert_allclose(ours.membership().reshape(-1, 3), memberships, atol=2e-5)
+    assert_array_equal(ours.labels, ours.membership().argmax(axis=-1) + 1)
+
+
+def test_fcm_reaches_scikit_fuzzys_centres():
+    peer = gates.require_module("skfuzzy", "install the 'test' extra")
+    table = photos.photo("chelsea").reshape(-1, 3)
+    first = reference.memberships_of(reference.costs_of(table, START), 2).T
+    theirs = peer.cmeans(table.T, 3, 2, 0, 12, init=first)[0]
+    ours = gpuseg.fuzzy_cmeans(
+        photos.photo("chelsea"), 3, method="fcm", init=START, max_iter=12, tol=0
+    )
+    assert_allclose(ours.centers, theirs, atol=1e-3)
+
+
+def test_rrfcm_with_both_weights_zero_is_fcm(device):
+    plain = gpuseg.fuzzy_cmeans(IMAGE, 3, method="fcm", device=device, **QUICK)
+    ours = gpuseg.fuzzy_cmeans(IMAGE, 3, global_weight=0, local_weight=0, device=device, **QUICK)
+    assert_array_equal(ours.centers, plain.centers)
+    assert_array_equal(ours.labels, plain.labels)
+
+
+@pytest.mark.parametrize("exponent", [2, 3])
+def test_the_global_term_ends_at_a_minimum_of_its_loss(device, exponent):
+    options = {"local_weight": 0, "exponent": exponent, "init": START, "tol": 1e-6, "max_iter": 300}
+    centres = gpuseg.fuzzy_cmeans(IMAGE, 3, device=device, **options).centers
+    nudges = [0, *(np.eye(9).reshape(9, 3, 3) / 2), *(np.eye(9).reshape(9, 3, 3) / -2)]
+    losses = [
+        reference.rrfcm_loss(IMAGE.reshape(-1, 3), centres + n, 2, 3, exponent) for n in nudges
+    ]
+    assert np.argmin(losses) == 0
+
+
+@pytest.mark.parametrize(
+    ("shape", "reach"), [((9, 35), (1, 1)), ((20, 3), (5, 5)), ((4, 5, 17), (1, 0, 2))]
+)
+def test_the_blend_gives_the_local_terms_costs(backend, shape, reach):
+    rng = np.random.default_rng(0)
+    image, labels, weight = rng.random((*shape, 2)), rng.integers(3, size=shape, dtype=np.int32), 8
+    points = Points.of(backend, backend.xp.asarray(image.reshape(-1, 2)))
+    out, window = windows.blank_blend(backend, points), windows.Window(reach, 8 / 9, 0)
+    windows.blend(backend, points, shape, window, backend.xp.asarray(labels.ravel()), out)
+    planes, offsets = (backend.to_host(a)[:, : labels.size].T for a in (out.planes, out.offsets))
+    centres, means = rng.random((3, 2)), reference.same_label_means(image, labels, reach)
+    own, local = (reference.costs_of(each.reshape(-1, 2), centres) for each in (image, means))
+    assert_allclose(
+        (1 + weight) * (reference.costs_of(planes, centres) + offsets),
+        own + weight * local,
+        atol=1e-5,
+    )
+
+
+@pytest.mark.parametrize("m", [2, 1.7])
+@pytest.mark.parametrize("method", ["flicm", "frfcm"])
+def test_the_rivals_equal_their_plain_versions(device, method, m):
+    image, start = (
+        (IMAGE / 255, START / 255)
+        if method == "flicm"
+        else (IMAGE[..., 0] / 255, START[:, :1] / 255)
+    )
+    ours = gpuseg.fuzzy_cmeans(
+        image, 3, method=method, m=m, init=start, max_iter=4, tol=0, device=device
+    )
+    centres, memberships = getattr(reference, method)(image, start, m, 4)
+    assert_allclose(ours.centers, centres, atol=1e-5)
+    assert_allclose(ours.membership(), memberships, atol=1e-4)
+
+
+def test_reconstruction_follows_a_winding_path(backend):
+    plane = np.random.default_rng(0).random((40, 47), np.float32)
+    plane[:3, :3] = 1
+    ours = morphology.open_by_reconstruction(backend, backend.xp.asarray(plane), None)
+    assert_array_equal(backend.to_host(ours), reconstruction(ndimage.grey_erosion(plane, 3), plane))
+
+
+@pytest.mark.parametrize("method", ["csifcm", "siibfcm", "pfcm", "gifpfcm"])
+def test_the_comparators_follow_their_equations(device, method):
+    ours = gpuseg.fuzzy_cmeans(IMAGE, 3, method=method, init=START, max_iter=1, device=device)
+    assert_allclose(
+        ours.centers, reference.comparator_pass(method, IMAGE.reshape(-1, 3), START, 2), atol=1e-3
+    )
+
+
+@METHODS
+def test_results_follow_the_label_rules_on_each_backend(device, method):
+    mask = np.indices(IMAGE.shape[:2]).sum(axis=0) % 9 > 1
+    options = {"method": method, "mask": mask, "start_label": 5, **QUICK}
+    ours = gpuseg.fuzzy_cmeans(
+        np.where(mask, IMAGE.transpose(2, 0, 1), np.nan), 3, device=device, **options
+    )
+    on_cpu = gpuseg.fuzzy_cmeans(IMAGE, 3, device="cpu", **options)
+    assert ours.labels.dtype == np.int32
+    assert (ours.labels == on_cpu.labels).mean() > 0.998
+    assert_allclose(ours.centers, on_cpu.centers, atol=0.05)
+    assert (np.diff(ours.centers.mean(axis=1)) > 0).all()
+    assert_array_equal(ours.labels, np.where(mask, 5 + ours.membership().argmax(axis=0), 4))
+    assert_allclose(ours.membership().sum(axis=0), mask, atol=1e-5)
+
+
+@METHODS
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (12, 14)])
+def test_fewer_colours_than_clusters(device, method, shape):
+    image = np.where(np.indices(shape)[1] < 4, 0.25, 0.75)
+    ours = gpuseg.fuzzy_cmeans(image, 4, method=method, device=device, **QUICK)
+    assert_array_equal(ours.labels, 1 + (image > 0.5))
+    assert_allclose(ours.centers[ours.labels - 1, 0], image, atol=0.01)
+    assert_allclose(ours.membership().sum(axis=-1), 1, atol=1e-5)
+
+
+def test_a_colour_that_the_sample_misses_gets_its_class(fast_device):
+    image = np.zeros((700, 700), np.uint8)
+    image[300, 301] = 200
+    assert_array_equal(
+        gpuseg.fuzzy_cmeans(image, 2, method="fcm", device=fast_device).labels, 1 + (image > 0)
+    )
+
+
+def test_clean_edges_grow_no_third_class(fast_device):
+    classes = np.random.default_rng(0).integers(3, size=(8, 8)).repeat(9, 0).repeat(9, 1)
+    assert_array_equal(
+        gpuseg.fuzzy_cmeans(classes * 100, 3, start_label=0, device=fast_device).labels, classes
+    )
+
+
+def test_salt_and_pepper_is_removed(fast_device):
+    image, truth = cases.two_classes()
+    flipped = np.where(np.random.default_rng(0).random(image.shape) < 0.03, 160 - image, image)
+    assert (gpuseg.fuzzy_cmeans(flipped, 2, device=fast_device).labels == truth + 1).mean() > 0.995
+
+
+def test_an_empty_mask_gives_no_classes(device):
+    ours = gpuseg.fuzzy_cmeans(IMAGE, 3, mask=np.zeros(IMAGE.shape[:2], bool), device=device)
+    assert not ours.labels.any()
+    assert not ours.membership().any()
+
+
+@pytest.mark.parametrize("m", [1.000001, 1.01])
+def test_m_near_one_is_k_means(device, m):
+    ours = gpuseg.fuzzy_cmeans(IMAGE, 3, method="fcm", m=m, init=START, tol=1e-5, device=device)
+    assert_allclose(ours.centers, gpuseg.regions.means(ours.labels, IMAGE), atol=0.3)
+
+
+@pytest.mark.parametrize(
+    ("make", "count", "least"), [(cases.two_classes, 2, 0.99), (cases.four_classes, 4, 0.97)]
+)
+def test_heavy_noise(fast_device, make, count, least):
+    image, truth = make()
+    labels = gpuseg.fuzzy_cmeans(cases.noisy(image, 0.3, 1), count, device=fast_device).labels
+    assert metrics.segmentation_accuracy(labels, truth) > least
+
+
+@pytest.mark.parametrize(("variance", "least"), [(0, 0.9), (0.15, 0.7)])
+def test_the_moon_is_its_own_class(fast_device, variance, least):
+    image, moon = cases.bsds_case("Moon")
+    labels = gpuseg.fuzzy_cmeans(cases.noisy(image, variance, 1), 3, device=fast_device).labels
+    assert cases.best_iou(labels, moon) > least
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"m": 1},
+        {"m": 0.5},
+        {"n_clusters": 0},
+        {"method": "k"},
+        {"window": 4},
+        {"init": [1, 2, 3]},
+        {"rng": -1},
+    ],
+)
+def test_bad_arguments_are_named(options):
+    with pytest.raises(ValueError, match=f"^{next(iter(options))} "):
+        gpuseg.fuzzy_cmeans(IMAGE, **{"n_clusters": 3, **options})
+
+
+def test_the_command_writes_labels_and_memberships(command):
+    io.write_image("in.png", skimage.data.coins())
+    command("fcm in.png --n-clusters 3 -o labels.tif --membership shares.tif")
+    expected = gpuseg.fuzzy_cmeans(skimage.data.coins(), 3)
+    assert_array_equal(io.read_labels("labels.tif"), expected.labels)
+    assert_array_equal(io.read_image("shares.tif"), expected.membership())

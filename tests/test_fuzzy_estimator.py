@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_iris
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from gpuseg import metrics
+from gpuseg.algorithms.fuzzy.settings import POINT_METHODS
+from gpuseg.cluster import FuzzyCMeans
+from tests.support import fuzzy_cases as cases
+from tests.support.reference import fuzzy as reference
+
+
+@parametrize_with_checks([FuzzyCMeans(), FuzzyCMeans(method="fcm"), FuzzyCMeans(method="pfcm")])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("method", POINT_METHODS)
+def test_iris_on_each_backend(device, method):
+    table, truth = load_iris(return_X_y=True)
+    model = FuzzyCMeans(3, method=method, n_init=3, device=device).fit(table)
+    assert metrics.rand_index(model.labels_, truth) > 0.8
+    assert_array_equal(model.labels_, model.predict_proba(table).argmax(axis=1))
+    on_cpu = FuzzyCMeans(3, method=method, n_init=3, device="cpu").fit(table)
+    assert_allclose(model.cluster_centers_, on_cpu.cluster_centers_, atol=0.01)
+
+
+def test_a_far_offset_loses_no_precision():
+    table = load_iris().data + 1e9
+    model = FuzzyCMeans(3, method="fcm", init=table[::50], max_iter=9, tol=0).fit(table)
+    assert_allclose(model.cluster_centers_, reference.fcm(table, table[::50], 2, 9), 0, 1e-4)
+
+
+def test_outliers_do_not_drag_the_centres():
+    fits = [FuzzyCMeans(2).fit(cases.outliers(seed)) for seed in range(8)]
+    assert np.mean([cases.centre_error(fit.cluster_centers_) for fit in fits]) < 0.2
+
+
+@pytest.mark.parametrize("case", [cases.imbalance(0), cases.bars(0, 2.2)])
+def test_small_and_long_clusters(case):
+    table, truth = case
+    assert metrics.segmentation_accuracy(FuzzyCMeans(2).fit_predict(table), truth) > 0.99
+    assert (
+        metrics.segmentation_accuracy(FuzzyCMeans(2, method="fcm").fit_predict(table), truth) < 0.95
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_centre_runs_away_from_structureless_data(seed):
+    table = np.random.default_rng(seed).normal(size=(400, 50))
+    model = FuzzyCMeans(4, n_init=4, global_weight=2, random_state=seed).fit(table)
+    assert (
+        np.linalg.norm(model.cluster_centers_, axis=1).max() < np.linalg.norm(table, axis=1).min()
+    )
+    assert np.bincount(model.labels_, minlength=4).min() > 8
+
+
+def test_the_iteration_limit_is_reported():
+    with pytest.warns(ConvergenceWarning, match="max_iter=1"):
+        FuzzyCMeans(3, init=load_iris().data[:3], max_iter=1).fit(load_iris().data)
