@@ -71,6 +71,12 @@ template <typename... Args> UNCHECKED void call(void (*kernel)(Args...), void** 
 template <typename T> T min(T a, T b) { return b < a ? b : a; }
 template <typename T> T max(T a, T b) { return a < b ? b : a; }
 
+inline int __float_as_int(float value) {
+    int bits;
+    __builtin_memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
 template <typename T> T __shfl_down_sync(unsigned mask, T value, int delta) {
     int lane = threadIdx.x % 32;
     return emu::shuffle(mask, value, lane + delta < 32 ? lane + delta : lane);

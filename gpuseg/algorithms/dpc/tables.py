@@ -1,0 +1,80 @@
+"""Density peaks of one set of points. Only the all-pairs steps run on the device."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuseg.algorithms.dpc import distances, peaks, saddles
+from gpuseg.algorithms.dpc.distances import Groups
+from gpuseg.algorithms.dpc.peaks import Peaks
+from gpuseg.backend import Array, Backend, CpuBackend
+
+MOST_CANDIDATES = 4096  # The table of saddles is this squared.
+
+
+@dataclass(frozen=True)
+class Landscape:
+    """The decision graph, on the host, with the points sorted from the densest down."""
+
+    order: Array  # Each sorted point's row in the table. Equal densities keep the table's order.
+    points: Groups
+    weights: Array
+    density: Array
+    delta: Array
+    parent: Array
+    radius: float
+
+    @classmethod
+    def of(cls, backend: Backend, table: Array, weights: Array, density: Array, radius: float) -> "Landscape":
+        xp, size, order = backend.xp, len(table), np.argsort(-density, kind="stable")
+        points = Groups.of_table(backend, xp.asarray(table[order]), xp.asarray(weights[order]))
+        found = distances.nearest_above(backend, points, xp.zeros((1, points.size), np.float32))
+        parent, delta = (backend.to_host(each)[0, :size] for each in found)  # Waits for the device.
+        return cls(order, points, weights[order], density[order], delta, parent, radius)
+
+    def top(self, count: int) -> Array:
+        """Mark the `count` points of greatest gamma, the densest always among them."""
+        gamma = self.density * self.delta
+        gamma[0] = np.inf
+        marks = np.zeros(len(gamma), bool)
+        marks[np.lexsort((-self.delta, -gamma))[:count]] = True
+        return marks & ((self.delta > 0) | (self.parent < 0))  # A duplicate is never a centre.
+
+    def candidates(self) -> Array:
+        """Mark the paper's centres."""
+        rows = (each[None] for each in (self.density, self.delta, self.parent, np.array([self.radius])))
+        with CpuBackend() as host:
+            marks = peaks.adaptive_centres(host, Peaks(*rows), self.weights[None])[0]
+        return marks & (np.cumsum(marks) <= MOST_CANDIDATES)
+
+    def clusters(self, is_centre: Array) -> Array:
+        with CpuBackend() as host:
+            return peaks.follow(host, self.parent[None], is_centre[None])
+
+    def in_table_order(self, values: Array) -> Array:
+        out = np.empty_like(values)
+        out[self.order] = values
+        return out
+
+
+def merge_shallow(backend: Backend, land: Landscape, floors: Array) -> Array:
+    """Return each point's centre, merging the paper's across saddles up to their `floors`."""
+    is_centre = land.candidates()
+    clusters = land.clusters(is_centre)
+    between = saddles.find(backend, land.points, clusters, land.density, land.radius)
+    return np.flatnonzero(is_centre)[saddles.merge(between, floors[is_centre])[0]][clusters]
+
+
+def keep_most_prominent(backend: Backend, land: Landscape, count: int) -> Array:
+    """Return each point's centre, among the `count` that rise highest above their saddles."""
+    is_centre = land.candidates() | land.top(count)
+    clusters, centres = land.clusters(is_centre), np.flatnonzero(is_centre)
+    between = saddles.find(backend, land.points, clusters, land.density, 1.5 * land.radius)
+    prominence = land.density[centres] - saddles.merge(between, np.zeros(len(centres)))[1]
+    floors = np.zeros(len(centres))
+    floors[np.argsort(-prominence, kind="stable")[:count]] = np.inf
+    joined = saddles.merge(between, floors)[0]
+    for cluster in np.flatnonzero(floors == 0):  # An isolated leftover follows its peak's parent.
+        own = joined[cluster]
+        joined[cluster] = joined[clusters[land.parent[centres[cluster]]] if own == cluster else own]
+    return centres[joined][clusters]
