@@ -29,6 +29,8 @@ METHODS = {
     "one segment": lambda photo: np.ones(photo.shape[:2], np.int32),
     "felzenszwalb 600/1000": lambda photo: gpuseg.felzenszwalb(photo, 600, 0.8, 1000),
     "skimage felzenszwalb 600/1000": lambda photo: segmentation.felzenszwalb(photo, 600, 0.8, 1000),
+    "density_peaks": gpuseg.density_peaks,
+    "density_peaks, paper": lambda photo: gpuseg.density_peaks(photo, recipe="paper"),
 }
 
 

@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 __all__ = [
     "bayesian_matting",
     "cluster",
+    "density_peaks",
     "felzenszwalb",
     "fuzzy_cmeans",
     "io",
@@ -23,11 +24,13 @@ _FUNCTION_HOMES = {
     "bayesian_matting": "gpuseg.algorithms.matting",
     "felzenszwalb": "gpuseg.algorithms.felzenszwalb",
     "fuzzy_cmeans": "gpuseg.algorithms.fuzzy",
+    "density_peaks": "gpuseg.algorithms.dpc",
     "release_memory": "gpuseg.backend",
 }
 
 if TYPE_CHECKING:
     from gpuseg import cluster, io, matting, metrics, regions
+    from gpuseg.algorithms.dpc import density_peaks
     from gpuseg.algorithms.felzenszwalb import felzenszwalb
     from gpuseg.algorithms.fuzzy import fuzzy_cmeans
     from gpuseg.algorithms.matting import bayesian_matting

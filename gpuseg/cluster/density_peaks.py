@@ -83,7 +83,9 @@ class DensityPeaks(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         scaled = (table - table.min(axis=0)) / (unit if is_classic else np.where(ranges, ranges, 1))
         with enter(X, self.device) as call:
             land = self._survey(call.backend, scaled.astype(np.float32), is_classic)
-            centres, labels = np.unique(self._centres(call.backend, land, is_classic), return_inverse=True)
+            centres, labels = np.unique(
+                self._centres(call.backend, land, is_classic), return_inverse=True
+            )
         self.labels_, self.density_ = land.in_table_order(labels), land.in_table_order(land.density)
         self.delta_ = land.in_table_order(land.delta.astype(np.float64)) * unit
         self.cutoff_, self.center_indices_ = land.radius * unit, land.order[centres]
@@ -114,7 +116,9 @@ class DensityPeaks(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         else:
             ends = [distance_quantile(backend, points, table, share) for share in _SEARCHED_SHARES]
             radii = np.geomspace(ends[0], ends[1], _STEPS)
-            density, chosen = map(backend.to_host, peaks.least_entropy(backend, points, radii, is_gaussian))
+            density, chosen = map(
+                backend.to_host, peaks.least_entropy(backend, points, radii, is_gaussian)
+            )
             density, radius = density[0, :size].astype(np.float64), float(chosen[0, 0])
         return Landscape.of(backend, table, np.ones(size, np.float32), density, radius)
 
@@ -126,5 +130,6 @@ class DensityPeaks(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             is_centre = land.candidates() if count is None else land.top(count)
             return np.flatnonzero(is_centre)[land.clusters(is_centre)]
         if count is None:  # A density is a count, whose noise is its square root.
-            return tables.merge_shallow(backend, land, land.density - np.sqrt(land.density))
+            floors = land.density - np.sqrt(land.density)
+            return tables.merge_shallow(backend, land, land.candidates(), floors)
         return tables.keep_most_prominent(backend, land, count)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuseg.backend import Array, i64, inline, jit
-from gpuseg.regions.costs import Rule, merge_cost
+from gpuseg.regions.costs import Rule, absorb_edge, merge_cost
 from gpuseg.regions.heap import Heap, set_cost
 
 # A merge changes the cost of every edge of the merged node. Around a node with very many
@@ -162,6 +162,7 @@ def _merge(
         kept, gone = i64(rings.owner[2 * edge]), i64(rings.owner[2 * edge + 1])
         if rings.degree[kept] < rings.degree[gone]:
             kept, gone = gone, kept
+        absorb_edge(rule, nodes, kept, edges, edge)
         _fold(rings, heap, nodes, edges, rule, gone, kept)
         merges[made, 0], merges[made, 1], costs[made] = kept, gone, cost
         made += 1

@@ -35,7 +35,9 @@ class Groups:
         return int(self.weights.shape[1])
 
 
-def densities(backend: Backend, groups: Groups, radii: Array, is_gaussian: bool) -> tuple[Array, Array]:
+def densities(
+    backend: Backend, groups: Groups, radii: Array, is_gaussian: bool
+) -> tuple[Array, Array]:
     """Return the density from other places for each of up to 8 radii, and the weight in each place.
 
     They are apart so that duplicates get equal densities, and faint ones keep their precision.
@@ -45,7 +47,9 @@ def densities(backend: Backend, groups: Groups, radii: Array, is_gaussian: bool)
     squares = xp.asarray(np.maximum(np.square(radii), 1e-37).astype(np.float32))
     args = groups.planes, groups.weights.reshape(-1), total, features, groups.size
     cost = groups.size * (features + 4 * len(radii)) // 4
-    backend.launch(sum_densities, total // LANES, *args, squares, len(radii), is_gaussian, out, cost=cost)
+    backend.launch(
+        sum_densities, total // LANES, *args, squares, len(radii), is_gaussian, out, cost=cost
+    )
     return out[:-1], out[-1]
 
 
@@ -77,7 +81,9 @@ def _search(
 
 
 @inline
-def squared_distances(points: Array, i: int, plane: int, others: Array, j: int, features: int) -> Lanes:
+def squared_distances(
+    points: Array, i: int, plane: int, others: Array, j: int, features: int
+) -> Lanes:
     """Return the squares from the points from `i` on to point `j` of (features, n) `others`."""
     squares = splat(0)
     for f in range(features):
@@ -114,7 +120,11 @@ def sum_densities(
                 total, scale = splat(0), f32(-1.442695) / radii[r]
                 for j in range(LANES):
                     square = load(squares, j * LANES)
-                    share = lanes.exp2(square * scale) if is_gaussian else where(square < radii[r], 1, 0)
+                    share = (
+                        lanes.exp2(square * scale)
+                        if is_gaussian
+                        else where(square < radii[r], 1, 0)
+                    )
                     total += share * weights[tile + j]
                 store(densities, r * plane + i, load(densities, r * plane + i) + total)
         store(densities, radius_count * plane + i, copies)
@@ -140,7 +150,12 @@ def find_nearest(
         first, rank = 0, splat(-1)
         if ranks is not None:
             first, rank = i // group * group, load(ranks, i)
-        own, best, farthest, found = lanes.lane_numbers() + (i - first), splat(_FAR), splat(0), splat(-1)
+        own, best, farthest, found = (
+            lanes.lane_numbers() + (i - first),
+            splat(_FAR),
+            splat(0),
+            splat(-1),
+        )
         for j in range(group):
             other = other_ranks[first + j]
             if other < 0:

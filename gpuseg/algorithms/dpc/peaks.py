@@ -18,7 +18,9 @@ class Peaks(NamedTuple):
     radius: Array
 
 
-def least_entropy(backend: Backend, groups: Groups, radii: Array, is_gaussian: bool = True) -> tuple[Array, Array]:
+def least_entropy(
+    backend: Backend, groups: Groups, radii: Array, is_gaussian: bool = True
+) -> tuple[Array, Array]:
     """Return, for each group, the densities at the radius that minimises their entropy, and it."""
     xp, weights = backend.xp, groups.weights
     others, copies = distances.densities(backend, groups, radii, is_gaussian)

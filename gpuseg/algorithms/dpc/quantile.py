@@ -24,18 +24,24 @@ def distance_quantile(backend: Backend, points: Groups, table: Array, share: flo
     pairs = size * (size - 1) // 2
     if pairs == 0:
         return 1.0
-    bits = _select(backend, points, size, min(int(0.5 + share * pairs), pairs - 1), *_guess(table, share))
+    bits = _select(
+        backend, points, size, min(int(0.5 + share * pairs), pairs - 1), *_guess(table, share)
+    )
     if bits == 0:
         zeros = int(_tally(backend, points, size, 1, 1, 0)[0])
         if zeros == pairs:
             return 1.0
-        bits = _select(backend, points, size, zeros + int(share * (pairs - zeros - 1)), 1, _INFINITY)
+        bits = _select(
+            backend, points, size, zeros + int(share * (pairs - zeros - 1)), 1, _INFINITY
+        )
     return float(np.sqrt(float(np.int32(bits).view(np.float32))))
 
 
 def _guess(table: Array, share: float) -> tuple[int, int]:
     """Return bits that very likely enclose the answer. A miss costs only time."""
-    a, step = np.random.default_rng(0).integers([[0], [1]], len(table), (2, min(_GUESS_PAIRS, len(table) ** 2)))
+    a, step = np.random.default_rng(0).integers(
+        [[0], [1]], len(table), (2, min(_GUESS_PAIRS, len(table) ** 2))
+    )
     squares = sum((column[a] - column[(a + step) % len(table)]) ** 2 for column in table.T)
     margin = 5 * np.sqrt(share / a.size)
     low, high = np.quantile(squares, np.clip([share - margin, share + margin], 0, 1))

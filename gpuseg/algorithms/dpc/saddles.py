@@ -24,7 +24,9 @@ class Saddles(NamedTuple):
     height: Array
 
 
-def find(backend: Backend, points: Groups, clusters: Array, density: Array, radius: float) -> Saddles:
+def find(
+    backend: Backend, points: Groups, clusters: Array, density: Array, radius: float
+) -> Saddles:
     """Return the saddles between the host array `clusters`, over pairs closer than `radius`."""
     xp, count, features = backend.xp, int(clusters.max()) + 1, len(points.planes)
     table = xp.full((count, count), INDEX_LIMIT, np.int32)

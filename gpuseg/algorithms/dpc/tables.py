@@ -25,7 +25,9 @@ class Landscape:
     radius: float
 
     @classmethod
-    def of(cls, backend: Backend, table: Array, weights: Array, density: Array, radius: float) -> "Landscape":
+    def of(
+        cls, backend: Backend, table: Array, weights: Array, density: Array, radius: float
+    ) -> "Landscape":
         xp, size, order = backend.xp, len(table), np.argsort(-density, kind="stable")
         points = Groups.of_table(backend, xp.asarray(table[order]), xp.asarray(weights[order]))
         found = distances.nearest_above(backend, points, xp.zeros((1, points.size), np.float32))
@@ -42,7 +44,9 @@ class Landscape:
 
     def candidates(self) -> Array:
         """Mark the paper's centres."""
-        rows = (each[None] for each in (self.density, self.delta, self.parent, np.array([self.radius])))
+        rows = (
+            each[None] for each in (self.density, self.delta, self.parent, np.array([self.radius]))
+        )
         with CpuBackend() as host:
             marks = peaks.adaptive_centres(host, Peaks(*rows), self.weights[None])[0]
         return marks & (np.cumsum(marks) <= MOST_CANDIDATES)
@@ -57,9 +61,8 @@ class Landscape:
         return out
 
 
-def merge_shallow(backend: Backend, land: Landscape, floors: Array) -> Array:
-    """Return each point's centre, merging the paper's across saddles up to their `floors`."""
-    is_centre = land.candidates()
+def merge_shallow(backend: Backend, land: Landscape, is_centre: Array, floors: Array) -> Array:
+    """Return each point's centre, once centres have merged across saddles that reach `floors`."""
     clusters = land.clusters(is_centre)
     between = saddles.find(backend, land.points, clusters, land.density, land.radius)
     return np.flatnonzero(is_centre)[saddles.merge(between, floors[is_centre])[0]][clusters]

@@ -1,0 +1,88 @@
+"""Fit `costs.LIKENESS_WEIGHTS`: ``python -m benchmarks.fit_likeness FOLDER``.
+
+A logistic regression predicts whether people put two neighbouring regions in different segments.
+It sees the pairs met while merging by the previous fit, in colour and in grey, on the tuning half,
+and on some drawings. The offset is then the one at which merging stops best.
+"""
+
+import sys
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from benchmarks.quality import find_cases
+from gpuseg import io, metrics
+from gpuseg.algorithms.dpc.recipes import find_atoms
+from gpuseg.backend import enter
+from gpuseg.imaging.appearance import Appearance
+from gpuseg.imaging.inputs import take_image
+from gpuseg.regions import costs, likeness
+from tests.support.drawings import shapes
+
+
+def prepare(photo, truths):
+    """Return the atoms, their graph, and each atom's share of each person's each segment."""
+    with enter(photo, "cpu") as call:
+        look = Appearance.of(call.backend, take_image(call, photo))
+        ids, count = find_atoms(call.backend, look)
+        graph = likeness.likeness_graph(call.backend, ids, count, look)
+    bins = (np.arange(count + 1), np.arange(max(truth.max() for truth in truths) + 2))
+    shares = np.hstack([np.histogram2d(ids.ravel(), t.ravel(), bins)[0] for t in truths])
+    return ids, graph, shares / (ids.size * len(truths) ** 0.5), truths
+
+
+def summed(groups, rows):
+    totals = np.zeros((groups.max() + 1, rows.shape[1]))
+    np.add.at(totals, groups, rows)
+    return totals
+
+
+def examples(graph, shares, weights):
+    """Yield the terms, the chance of a true boundary and the importance of each pair met."""
+    tree = graph.merge_tree(weights)
+    for count in np.geomspace(min(8, tree.node_count), tree.node_count, 10):
+        roots = tree.roots(tree.steps_for(round(count)))
+        ends = np.sort([roots[graph.a], roots[graph.b]], axis=0)
+        pairs, edge = np.unique(ends, axis=1, return_inverse=True)
+        nodes, edges, own = (
+            summed(roots, graph.nodes),
+            summed(edge, graph.edges),
+            summed(roots, shares),
+        )
+        for i in np.flatnonzero(pairs[0] != pairs[1]):
+            a, b = pairs[:, i]
+            terms, small = costs.likeness_terms(nodes, a, b, edges, i), min(nodes[[a, b], 0])
+            importance = small**0.5 * edges[i, 0] / (edges[i, 0] + 300 * small**0.5)
+            yield *np.log(terms[:-1]), 1 - own[a] @ own[b] / (nodes[a, 0] * nodes[b, 0]), importance
+
+
+def score(cases, weights):
+    rows = []
+    for ids, graph, _, truths in cases:
+        tree = graph.merge_tree(weights)
+        labels = tree.roots(tree.steps_for(threshold=0))[ids]
+        measures = metrics.covering, metrics.rand_index, metrics.variation_of_information
+        rows.append([measure(labels, truths) for measure in measures])
+    return np.mean(rows, axis=0) @ [1, 1.5, -0.1]
+
+
+def main(folder):
+    cases, weights = [], costs.LIKENESS_WEIGHTS
+    for photo_path, truth_path in find_cases(folder, "tuning"):
+        photo, truths = io.read_image(photo_path), io.read_truths(truth_path)
+        cases += [prepare(photo, truths), prepare(photo @ [0.299, 0.587, 0.114], truths)]
+    cases += [prepare(picture, [truth] * 5) for picture, truth in map(shapes, range(16))]
+    for _ in range(2):
+        rows = np.array([row for _, g, shares, _ in cases for row in examples(g, shares, weights)])
+        terms, (apart, importance) = rows[:, :-2], rows[:, -2:].T
+        votes = np.r_[apart, 1 - apart].clip(0) * np.tile(importance, 2) / importance.sum()
+        model = LogisticRegression(C=500, tol=1e-7, max_iter=1000)
+        model.fit(np.vstack([terms, terms]), np.repeat([1, 0], len(terms)), votes)
+        slopes = model.coef_[0].round(2).tolist()
+        weights = (*slopes, float(model.intercept_[0]))
+    offsets = (weights[-1] - np.arange(-0.2, 0.8, 0.1)).round(2).tolist()
+    print(max(((*slopes, offset) for offset in offsets), key=lambda each: score(cases, each)))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

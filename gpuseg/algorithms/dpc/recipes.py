@@ -1,0 +1,72 @@
+"""The features and the centre rules that turn the two stages into regions."""
+
+import math
+
+import numpy as np
+
+from gpuseg.algorithms.dpc import stages, tables
+from gpuseg.algorithms.dpc.distances import Groups
+from gpuseg.backend import Array, Backend
+from gpuseg.imaging import color, inputs, texture
+from gpuseg.imaging.appearance import Appearance
+from gpuseg.imaging.inputs import Image
+from gpuseg.regions import likeness, outlines
+from gpuseg.regions.merging import relabel
+
+_BLOCK, _BLOCK_WIDTH, _BLOCK_RADII = 8, 0.05, np.array([0.01, 0.02, 0.04])
+_LIGHTNESS, _FRAME_WIDTH, _FRAME_RADII = 0.8, 0.3, np.geomspace(0.025, 0.05, 5)
+_SADDLE = 0.9  # Clusters merge where the density between them reaches this share of the lower peak.
+_ISOLATED = 2  # This many radii from anything denser, even a small object is a centre.
+_FEWEST_ATOMS = 30  # With fewer, a chain of saddles has probably joined unlike things.
+_PAPER_BLOCK, _PAPER_RADII = 16, np.geomspace(0.05, 0.4, 5)
+
+
+def improved(backend: Backend, image: Image, count: int | None, threshold: float) -> Array:
+    look = Appearance.of(backend, image)
+    ids, atoms = find_atoms(backend, look, count or 1, is_fine=threshold < -1)
+    tree = likeness.likeness_graph(backend, ids, atoms, look).merge_tree()
+    labels = relabel(
+        backend, ids, tree.roots(tree.steps_for(count, np.inf if count else threshold)), 0
+    )
+    outlines.smooth(backend, labels, image, reach=4)  # Rounds off the blocks' corners.
+    return labels
+
+
+def find_atoms(
+    backend: Backend, look: Appearance, at_least: int = 1, is_fine: bool = False
+) -> tuple[Array, int]:
+    """Return the connected pieces of stage two's clusters or, if they are too few, stage one's."""
+    colour = look.blurred(look.weighted(_LIGHTNESS, 1), 1)
+    blocks = stages.in_blocks(backend, colour, look.mask, _BLOCK)
+    blocks.planes[-2:] *= _BLOCK_WIDTH / _BLOCK
+    ids = stages.cluster_blocks(backend, blocks, _BLOCK_RADII, look.shape)
+    if not is_fine:
+        features = stages.with_positions(backend, colour, (_FRAME_WIDTH / math.sqrt(ids.size),) * 2)
+        land, nearest = stages.survey(backend, ids, features, _FRAME_RADII)
+        is_centre = land.candidates() | (land.delta > _ISOLATED * land.radius)
+        clusters = tables.merge_shallow(backend, land, is_centre, _SADDLE * land.density)
+        found = likeness.atoms_of(backend, stages.classes_of(backend, ids, nearest, clusters), look)
+        if found[1] >= max(2 * at_least, _FEWEST_ATOMS):
+            return found
+    return likeness.atoms_of(backend, ids, look, at_least)
+
+
+def paper(backend: Backend, image: Image, count: int | None) -> Array:
+    """X, Y, the channels and LBP, each divided by its range, and the paper's centre rule."""
+    xp, values = backend.xp, color.intensities(backend, image, np.float32)
+    patterns = texture.local_binary_patterns(backend, values.mean(axis=-1), image.mask)
+    features = xp.concatenate([values, patterns[..., None].astype(np.float32)], axis=-1)
+    blocks = stages.in_blocks(backend, features, image.mask, _PAPER_BLOCK)
+    lows, highs = (
+        xp.where(blocks.weights > 0, blocks.planes, np.float32(far)) for far in (1e30, -1e30)
+    )
+    ranges = highs.max(axis=2, keepdims=True) - lows.min(axis=2, keepdims=True)
+    blocks = Groups(blocks.planes / xp.where(ranges > 0, ranges, np.float32(1)), blocks.weights)
+    ids = stages.cluster_blocks(backend, blocks, _PAPER_RADII, image.shape)
+
+    features = stages.with_positions(backend, features, (1, 1))
+    counted = inputs.counted_values(backend, features, image.mask).reshape(-1, features.shape[-1])
+    features /= xp.maximum(counted.max(axis=0) - counted.min(axis=0), 1e-6)
+    land, nearest = stages.survey(backend, ids, features, _PAPER_RADII)
+    clusters = land.clusters(land.candidates() if count is None else land.top(count))
+    return stages.classes_of(backend, ids, nearest, clusters)

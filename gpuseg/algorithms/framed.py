@@ -1,0 +1,50 @@
+"""What density peaks and Normalized Cuts share: regions are found at a working size, and their
+boundaries are then carried to the full one."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpuseg.backend import Array, Backend
+from gpuseg.imaging import arguments, scaling
+from gpuseg.imaging.grid import Grid
+from gpuseg.imaging.inputs import Image
+from gpuseg.regions import outlines
+from gpuseg.regions.connecting import pieces
+from gpuseg.regions.numbering import number_regions
+
+Decide = Callable[[Backend, Image], Array]
+"""From a picture that is not flat to int32 ids below its pixel count, negative where masked."""
+
+
+def threshold_for(detail: Any) -> float:
+    """Return the likeness cost at which merging stops."""
+    return -0.6 * math.log(arguments.number("detail", detail, 1e-6, 1e6))
+
+
+def is_flat(backend: Backend, image: Image) -> bool:
+    """Return whether all the pixels that count, if any, have one colour."""
+    table = image.pixels.reshape(image.size, -1)
+    table = table if image.mask is None else table[image.mask.reshape(-1)]
+    return bool((table == table[:1]).all())  # Waits for the device.
+
+
+def mask_pieces(backend: Backend, image: Image) -> Array:
+    if image.mask is None:
+        return backend.xp.zeros(image.shape, np.int32)
+    return pieces(backend, image.mask.astype(np.int32) - 1, Grid.of_faces(image.shape))
+
+
+def decide_small(backend: Backend, small: Image, decide: Decide) -> Array:
+    return mask_pieces(backend, small) if is_flat(backend, small) else decide(backend, small)
+
+
+def segment(
+    backend: Backend, image: Image, decide: Decide, working_size: Any, start_label: int
+) -> Array:
+    steps = scaling.steps_down(image.shape, working_size)
+    levels = scaling.pyramid(backend, image, steps)
+    ids = outlines.enlarge(backend, decide_small(backend, levels[-1], decide), levels, steps)
+    return number_regions(backend, ids, levels[-1].size, start_label)

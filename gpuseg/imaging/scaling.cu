@@ -1,0 +1,20 @@
+// An item is a pixel of the smaller image.
+template <typename Pixel>
+__global__ void average_blocks(i64 count, const Pixel* pixels, const bool* mask, int height,
+                               int width, int channels, double low, double gain, int factor,
+                               float* out, bool* out_mask) {
+    if (item() >= count) return;
+    i64 columns = (width - 1) / factor + 1;
+    i64 top = item() / columns * factor, left = item() % columns * factor;
+    for (int c = 0; c < channels; ++c) {
+        float total = 0, members = 0;
+        for (i64 y = top; y < min(top + factor, (i64)height); ++y) {
+            for (i64 x = left; x < min(left + factor, (i64)width); ++x) {
+                if (mask && !mask[y * width + x]) continue;
+                total += (float)((pixels[(y * width + x) * channels + c] - low) * gain), members += 1;
+            }
+        }
+        out[item() * channels + c] = total / fmaxf(members, 1);
+        if (out_mask) out_mask[item()] = members > 0;
+    }
+}

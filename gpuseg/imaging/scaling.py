@@ -1,0 +1,80 @@
+"""Smaller copies of a picture, for methods that judge regions relative to the frame."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpuseg.backend import Array, Backend, CudaFile, f32, u64
+from gpuseg.imaging import arguments
+from gpuseg.imaging.inputs import Image
+
+_cuda = CudaFile(__file__)
+
+WORKING_SIZE = 150_000
+
+
+def steps_down(shape: tuple[int, ...], working_size: Any) -> tuple[int, ...]:
+    """Return the factors, twos and at most one three, that bring `shape` nearest that size."""
+    wanted = arguments.integer("working_size", working_size, 256)
+    if math.prod(shape) <= 2 * wanted:
+        return ()
+
+    def misfit(steps: tuple[int, ...]) -> float:
+        return abs(math.log(math.prod(-(-side // math.prod(steps)) for side in shape) / wanted))
+
+    return min(((2,) * twos + (last,) for twos in range(32) for last in (2, 3)), key=misfit)
+
+
+def pyramid(backend: Backend, image: Image, steps: tuple[int, ...]) -> list[Image]:
+    """Return `image`, and its copy after each step."""
+    levels = [image]
+    for factor in steps:
+        levels.append(shrink(backend, levels[-1], factor))
+    return levels
+
+
+def shrink(backend: Backend, image: Image, factor: int) -> Image:
+    """Average blocks of pixels into float32 intensities. A block counts if any pixel does."""
+    shape = tuple(-(-side // factor) for side in image.shape)
+    out = backend.xp.empty((*shape, image.channels), np.float32)
+    mask = None if image.mask is None else backend.xp.empty(shape, bool)
+    source = image.pixels, image.mask, *image.shape, image.channels, image.low, 1 / image.span
+    cost = factor**2 * image.channels
+    backend.launch(average_blocks, math.prod(shape), *source, factor, out, mask, cost=cost)
+    return replace(image, pixels=out, mask=mask, low=0.0, span=1.0)
+
+
+@_cuda.twin
+def average_blocks(
+    start: int,
+    stop: int,
+    pixels: Array,
+    mask: Array,
+    height: int,
+    width: int,
+    channels: int,
+    low: float,
+    gain: float,
+    factor: int,
+    out: Array,
+    out_mask: Array,
+) -> None:
+    row, column = divmod(start, out.shape[1])
+    for _ in range(start, stop):
+        top, left = u64(row * factor), u64(column * factor)
+        bottom, right = u64(min((row + 1) * factor, height)), u64(min((column + 1) * factor, width))
+        for c in range(u64(channels)):
+            total = members = f32(0)
+            for y in range(top, bottom):
+                for x in range(left, right):
+                    if mask is None or mask[y, x]:
+                        total, members = (
+                            total + f32((pixels[y, x, c] - low) * gain),
+                            members + f32(1),
+                        )
+            out[row, column, c] = total / max(members, f32(1))
+            if out_mask is not None:
+                out_mask[row, column] = members > 0
+        row, column = (row, column + 1) if column + 1 < out.shape[1] else (row + 1, 0)
