@@ -13,6 +13,8 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks.quality import find_cases
 from gpuseg import io, metrics
 from gpuseg.algorithms.dpc.recipes import find_atoms
+from gpuseg.algorithms.ncut.pictures import grow_tree
+from gpuseg.algorithms.ncut.settings import Settings
 from gpuseg.backend import enter
 from gpuseg.imaging.appearance import Appearance
 from gpuseg.imaging.inputs import take_image
@@ -20,11 +22,18 @@ from gpuseg.regions import costs, likeness
 from tests.support.drawings import shapes
 
 
-def prepare(photo, truths):
+def cut_atoms(backend, look):
+    tree = grow_tree(
+        backend, look.image, None, Settings.checked("boundary", "contour", False, 0, {}), 1
+    )
+    return tree.atoms, tree.merges.node_count
+
+
+def prepare(photo, truths, atoms_of):
     """Return the atoms, their graph, and each atom's share of each person's each segment."""
     with enter(photo, "cpu") as call:
         look = Appearance.of(call.backend, take_image(call, photo))
-        ids, count = find_atoms(call.backend, look)
+        ids, count = atoms_of(call.backend, look)
         graph = likeness.likeness_graph(call.backend, ids, count, look)
     bins = (np.arange(count + 1), np.arange(max(truth.max() for truth in truths) + 2))
     shares = np.hstack([np.histogram2d(ids.ravel(), t.ravel(), bins)[0] for t in truths])
@@ -67,11 +76,12 @@ def score(cases, weights):
 
 
 def main(folder):
-    cases, weights = [], costs.LIKENESS_WEIGHTS
+    pictures = [(picture, [truth] * 5) for picture, truth in map(shapes, range(16))]
     for photo_path, truth_path in find_cases(folder, "tuning"):
         photo, truths = io.read_image(photo_path), io.read_truths(truth_path)
-        cases += [prepare(photo, truths), prepare(photo @ [0.299, 0.587, 0.114], truths)]
-    cases += [prepare(picture, [truth] * 5) for picture, truth in map(shapes, range(16))]
+        pictures += [(photo, truths), (photo @ [0.299, 0.587, 0.114], truths)]
+    cases = [prepare(*each, atoms_of) for each in pictures for atoms_of in (find_atoms, cut_atoms)]
+    weights = costs.LIKENESS_WEIGHTS
     for _ in range(2):
         rows = np.array([row for _, g, shares, _ in cases for row in examples(g, shares, weights)])
         terms, (apart, importance) = rows[:, :-2], rows[:, -2:].T

@@ -31,6 +31,10 @@ METHODS = {
     "skimage felzenszwalb 600/1000": lambda photo: segmentation.felzenszwalb(photo, 600, 0.8, 1000),
     "density_peaks": gpuseg.density_peaks,
     "density_peaks, paper": lambda photo: gpuseg.density_peaks(photo, recipe="paper"),
+    "normalized_cut": gpuseg.normalized_cut,
+    "normalized_cut, kway": lambda photo: gpuseg.normalized_cut(photo, method="kway"),
+    "normalized_cut, recursive": lambda photo: gpuseg.normalized_cut(photo, method="recursive"),
+    "skimage slic + cut_normalized": slic_and_cut_normalized,
 }
 
 

@@ -16,8 +16,10 @@ __all__ = [
     "io",
     "matting",
     "metrics",
+    "normalized_cut",
     "regions",
     "release_memory",
+    "spectral",
 ]
 
 _FUNCTION_HOMES = {
@@ -25,15 +27,17 @@ _FUNCTION_HOMES = {
     "felzenszwalb": "gpuseg.algorithms.felzenszwalb",
     "fuzzy_cmeans": "gpuseg.algorithms.fuzzy",
     "density_peaks": "gpuseg.algorithms.dpc",
+    "normalized_cut": "gpuseg.algorithms.ncut",
     "release_memory": "gpuseg.backend",
 }
 
 if TYPE_CHECKING:
-    from gpuseg import cluster, io, matting, metrics, regions
+    from gpuseg import cluster, io, matting, metrics, regions, spectral
     from gpuseg.algorithms.dpc import density_peaks
     from gpuseg.algorithms.felzenszwalb import felzenszwalb
     from gpuseg.algorithms.fuzzy import fuzzy_cmeans
     from gpuseg.algorithms.matting import bayesian_matting
+    from gpuseg.algorithms.ncut import normalized_cut
     from gpuseg.backend import release_memory
 else:
 

@@ -2,21 +2,17 @@
 boundaries are then carried to the full one."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gpuseg.backend import Array, Backend
-from gpuseg.imaging import arguments, scaling
+from gpuseg.imaging import arguments
 from gpuseg.imaging.grid import Grid
 from gpuseg.imaging.inputs import Image
 from gpuseg.regions import outlines
 from gpuseg.regions.connecting import pieces
 from gpuseg.regions.numbering import number_regions
-
-Decide = Callable[[Backend, Image], Array]
-"""From a picture that is not flat to int32 ids below its pixel count, negative where masked."""
 
 
 def threshold_for(detail: Any) -> float:
@@ -37,14 +33,10 @@ def mask_pieces(backend: Backend, image: Image) -> Array:
     return pieces(backend, image.mask.astype(np.int32) - 1, Grid.of_faces(image.shape))
 
 
-def decide_small(backend: Backend, small: Image, decide: Decide) -> Array:
-    return mask_pieces(backend, small) if is_flat(backend, small) else decide(backend, small)
-
-
-def segment(
-    backend: Backend, image: Image, decide: Decide, working_size: Any, start_label: int
+def to_labels(
+    backend: Backend, ids: Array, levels: list[Image], steps: tuple[int, ...], start_label: int
 ) -> Array:
-    steps = scaling.steps_down(image.shape, working_size)
-    levels = scaling.pyramid(backend, image, steps)
-    ids = outlines.enlarge(backend, decide_small(backend, levels[-1], decide), levels, steps)
-    return number_regions(backend, ids, levels[-1].size, start_label)
+    """Return a picture's labels from its smallest level's int32 `ids`, negative if masked."""
+    return number_regions(
+        backend, outlines.enlarge(backend, ids, levels, steps), ids.size, start_label
+    )

@@ -6,8 +6,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpuseg.algorithms.dpc import distances, peaks, tables
-from gpuseg.algorithms.dpc.distances import MOST_POINTS, Groups
+from gpuseg.algorithms import distances
+from gpuseg.algorithms.distances import MOST_POINTS, Groups
+from gpuseg.algorithms.dpc import peaks, tables
 from gpuseg.algorithms.dpc.quantile import distance_quantile
 from gpuseg.algorithms.dpc.tables import Landscape
 from gpuseg.backend import Array, Backend, enter

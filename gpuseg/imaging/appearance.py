@@ -88,7 +88,8 @@ class Appearance:
 def _sample(backend: Backend, values: Array, mask: Array | None) -> Array:
     """Return pixels that count, on the host."""
     table = inputs.counted_values(backend, values, mask).reshape(-1, values.shape[-1])
-    return backend.to_host(table[:: 1 + len(table) // _SAMPLES])  # Waits for the device.
+    sample = backend.to_host(table[:: 1 + len(table) // _SAMPLES])  # Waits for the device.
+    return sample if len(sample) else np.zeros((1, values.shape[-1]))
 
 
 def _basis(sample: Array) -> Array:

@@ -34,6 +34,23 @@ def lab(backend: Backend, image: Image, dtype: DTypeLike) -> Array:
     return values
 
 
+def hsv_cone(backend: Backend, values: Array) -> Array:
+    """Return (v, v s sin h, v s cos h) of channels-last RGB. Grey is returned as it is."""
+    xp = backend.xp
+    if values.shape[-1] == 1:
+        return values
+    if values.shape[-1] != 3:
+        raise ValueError(f"HSV needs a grey or RGB image, not {values.shape[-1]} channels")
+    r, g, b = (values[..., c] for c in range(3))
+    value = xp.maximum(xp.maximum(r, g), b)
+    chroma = value - xp.minimum(xp.minimum(r, g), b)
+    sixths = xp.where(
+        value == r, g - b, xp.where(value == g, b - r + 2 * chroma, r - g + 4 * chroma)
+    )
+    hue = sixths / xp.maximum(chroma, 1e-12) * (math.pi / 3)
+    return xp.stack([value, chroma * xp.sin(hue), chroma * xp.cos(hue)], axis=-1)
+
+
 def as_rgb8(backend: Backend, image: Image) -> Array:
     """Return `image` for display: its first three bands, or its first as grey."""
     values = intensities(backend, image, np.float32)

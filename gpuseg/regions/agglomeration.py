@@ -4,7 +4,7 @@ Each merge depends on the last, so this runs on the host. It sees regions, never
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -26,6 +26,20 @@ class MergeTree:
     kept: Array
     gone: Array
     cost: Array
+
+    @classmethod
+    def of_none(cls, node_count: int) -> Self:
+        return cls(node_count, np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0))
+
+    def completed(self, sizes: Array) -> "MergeTree":
+        """Go on to one node, joining parts that do not touch from the smallest up."""
+        roots = self.roots()
+        parts = np.unique(roots)
+        parts = parts[np.argsort(np.bincount(roots, sizes)[parts], kind="stable")]
+        kept, gone = np.append(self.kept, parts[1:]), np.append(self.gone, parts[:-1])
+        return MergeTree(
+            self.node_count, kept, gone, np.append(self.cost, np.full(parts[1:].size, np.inf))
+        )
 
     def steps_for(self, count: int | None = None, threshold: float = np.inf) -> int:
         """Return how many merges leave `count` nodes, stopping at the first above `threshold`."""

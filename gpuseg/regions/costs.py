@@ -13,7 +13,7 @@ from gpuseg.backend import Array, inline, jit
 COLOR, WARD, BOUNDARY, CONTACT, LIKENESS, NCUT = range(6)
 
 CHROMA_BINS, TEXTURE_BINS = 12, 6
-LIKENESS_WEIGHTS = (0.25, 0.65, 0.53, 0.31, 0.35, 0.42, 0.41, 0.17, -0.35, -0.54, -0.49, 4.19)
+LIKENESS_WEIGHTS = (0.19, 0.65, 0.5, 0.28, 0.32, 0.48, 0.37, 0.17, -0.32, -0.58, -0.48, 3.64)
 """For each of `likeness_terms`. Zero cost is where merging should stop.
 
 ``python -m benchmarks.fit_likeness`` fits them to 51 of BSDS500's training photographs.

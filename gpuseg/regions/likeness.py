@@ -32,11 +32,12 @@ class LikenessGraph(NamedTuple):
 
 
 def atoms_of(
-    backend: Backend, classes: Array, look: Appearance, at_least: int = 1
+    backend: Backend, classes: Array, look: Appearance, at_least: int = 1, snaps: bool = True
 ) -> tuple[Array, int]:
     """Return the connected pieces of int32 `classes` from 0, and their count.
 
-    Specks join the neighbour of the closest colour, as long as `at_least` pieces remain.
+    Specks join the neighbour of the closest colour, as long as `at_least` pieces remain. With
+    `snaps`, boundaries then move onto the image's edges.
     """
     grid = Grid.of_faces(classes.shape)
     ids = pieces(backend, classes, grid)
@@ -51,7 +52,8 @@ def atoms_of(
     tree = agglomerate(a, b, nodes, np.ones((len(a), 1)), rule)
     steps = tree.steps_for(at_least)
     atoms = relabel(backend, ids, tree.roots(steps), 0)
-    outlines.smooth(backend, atoms, look.image, reach=2)
+    if snaps:
+        outlines.smooth(backend, atoms, look.image, reach=2)
     return atoms, count - steps
 
 

@@ -35,9 +35,12 @@ def means(backend: Backend, ids: Array, count: int, values: Array) -> Array:
     return totals / (area if totals.ndim == 1 else area[:, None])
 
 
-def paint(backend: Backend, ids: Array, table: Array, fill: float = -1) -> Array:
+def paint(
+    backend: Backend, ids: Array, table: Array, fill: float = -1, out: Array | None = None
+) -> Array:
     """Return ``table[ids]``, with `fill` for negative ids."""
-    out = backend.xp.empty((*ids.shape, *table.shape[1:]), table.dtype)
+    if out is None:
+        out = backend.xp.empty((*ids.shape, *table.shape[1:]), table.dtype)
     channels, rows = math.prod(table.shape[1:]), backend.xp.ascontiguousarray(table).reshape(-1)
     args = ids.reshape(-1), rows, channels, fill, out.reshape(-1)
     backend.launch(look_up, ids.size, *args, cost=channels)

@@ -12,7 +12,10 @@ def shapes(seed, height=240, width=320, count=5):
     for shape in range(1, count + 1):
         dy, dx = y - rng.uniform(0.1, 0.9) * height, x - rng.uniform(0.1, 0.9) * width
         angle, size = rng.choice([0, rng.uniform(0, np.pi)]), rng.uniform(0.08, 0.25) * height
-        u, v = abs(dy * np.cos(angle) + dx * np.sin(angle)), abs(dx * np.cos(angle) - dy * np.sin(angle))
+        u, v = (
+            abs(dy * np.cos(angle) + dx * np.sin(angle)),
+            abs(dx * np.cos(angle) - dy * np.sin(angle)),
+        )
         inside = np.hypot(u, v) < size, (u < size) & (v < 1.5 * size), (u < 2) & (v < 4 * size)
         classes[inside[shape % 3]] = shape
     greys = rng.permutation(np.linspace(0.15, 0.85, count + 1))

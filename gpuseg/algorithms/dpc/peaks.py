@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.algorithms.dpc import distances
-from gpuseg.algorithms.dpc.distances import Groups
+from gpuseg.algorithms import distances
+from gpuseg.algorithms.distances import Groups
 from gpuseg.backend import Array, Backend
 
 

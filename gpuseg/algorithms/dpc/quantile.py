@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuseg.algorithms.dpc.distances import Groups, squared_distances
+from gpuseg.algorithms.distances import Groups, squared_distances
 from gpuseg.backend import Array, Backend, CudaFile, lanes, u64
 from gpuseg.backend.lanes import LANES, splat, store, where
 

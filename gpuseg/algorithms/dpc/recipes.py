@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from gpuseg.algorithms.distances import Groups
 from gpuseg.algorithms.dpc import stages, tables
-from gpuseg.algorithms.dpc.distances import Groups
 from gpuseg.backend import Array, Backend
 from gpuseg.imaging import color, inputs, texture
 from gpuseg.imaging.appearance import Appearance
@@ -24,7 +24,8 @@ _PAPER_BLOCK, _PAPER_RADII = 16, np.geomspace(0.05, 0.4, 5)
 def improved(backend: Backend, image: Image, count: int | None, threshold: float) -> Array:
     look = Appearance.of(backend, image)
     ids, atoms = find_atoms(backend, look, count or 1, is_fine=threshold < -1)
-    tree = likeness.likeness_graph(backend, ids, atoms, look).merge_tree()
+    graph = likeness.likeness_graph(backend, ids, atoms, look)
+    tree = graph.merge_tree().completed(graph.nodes[:, 0])
     labels = relabel(
         backend, ids, tree.roots(tree.steps_for(count, np.inf if count else threshold)), 0
     )

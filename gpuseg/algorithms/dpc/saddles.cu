@@ -1,4 +1,4 @@
-#include "distances.cuh"
+#include "../distances.cuh"
 
 // Points come densest first.
 __global__ void find_saddles(i64 count, const float* points, i64 plane, int features,

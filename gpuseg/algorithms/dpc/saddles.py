@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.algorithms.dpc.distances import Groups, squared_distances
+from gpuseg.algorithms.distances import Groups, squared_distances
 from gpuseg.backend import Array, Backend, CudaFile, jit, lanes
 from gpuseg.backend.lanes import LANES, load, store, where
 from gpuseg.imaging.arguments import INDEX_LIMIT

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from gpuseg.algorithms import framed
 from gpuseg.algorithms.dpc import recipes
 from gpuseg.backend import Array, enter
-from gpuseg.imaging import arguments, inputs
+from gpuseg.imaging import arguments, inputs, scaling
 from gpuseg.imaging.inputs import ChannelAxis, DataRange
 from gpuseg.imaging.scaling import WORKING_SIZE
 
@@ -65,4 +65,8 @@ def density_peaks(
         check_shape = inputs.only_pictures("density_peaks")
         picture = inputs.take_image(call, image, channel_axis, data_range, mask, check_shape)
         start_label = arguments.first_label(start_label, picture.size)
-        return call.give(framed.segment(call.backend, picture, decide, working_size, start_label))
+        steps = scaling.steps_down(picture.shape, working_size)
+        levels = scaling.pyramid(call.backend, picture, steps)
+        is_flat = framed.is_flat(call.backend, levels[-1])
+        ids = (framed.mask_pieces if is_flat else decide)(call.backend, levels[-1])
+        return call.give(framed.to_labels(call.backend, ids, levels, steps, start_label))

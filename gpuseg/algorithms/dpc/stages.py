@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from gpuseg.algorithms.dpc import distances, peaks
-from gpuseg.algorithms.dpc.distances import Groups
+from gpuseg.algorithms import distances
+from gpuseg.algorithms.distances import Groups
+from gpuseg.algorithms.dpc import peaks
 from gpuseg.algorithms.dpc.tables import Landscape
 from gpuseg.backend import Array, Backend
 from gpuseg.regions import tables

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuseg.algorithms.dpc import distances, peaks, saddles
-from gpuseg.algorithms.dpc.distances import Groups
+from gpuseg.algorithms import distances
+from gpuseg.algorithms.distances import Groups
+from gpuseg.algorithms.dpc import peaks, saddles
 from gpuseg.algorithms.dpc.peaks import Peaks
 from gpuseg.backend import Array, Backend, CpuBackend
 

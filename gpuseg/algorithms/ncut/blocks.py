@@ -1,0 +1,80 @@
+"""Products of tall blocks of float32 vectors, summed in a fixed order."""
+
+import numpy as np
+
+from gpuseg.backend import Array, Backend, CudaFile
+from gpuseg.backend.lanes import LANES, load_part, splat, store_part
+
+_cuda = CudaFile(__file__)
+
+_SPAN = 512  # Rows summed in float32; the spans are then summed in float64. As in blocks.cu.
+
+
+def products(backend: Backend, a: Array, b: Array, flows: Array, mass: Array) -> Array:
+    """Return ``a.T L b`` and ``a.T mass b`` on the host, given `flows`, which is ``-L b``."""
+    spans, shape = -(-len(a) // _SPAN), (a.shape[1], b.shape[1])
+    sums = backend.xp.empty((spans, 2, *shape), np.float32)
+    args = a, shape[0], b, flows, shape[1], mass, len(a), sums
+    backend.launch(sum_products, spans, *args, cost=_SPAN * shape[0] * shape[1] // 8)
+    return backend.to_host(sums.sum(axis=0, dtype=np.float64))  # Waits for the device.
+
+
+def mix(backend: Backend, a: Array, recipe: Array, base: Array | None, out: Array | None) -> Array:
+    """Return ``base + a @ recipe`` for a host `recipe`. `out` may be `base`, but not `a`."""
+    out = backend.xp.empty((len(a), recipe.shape[1]), np.float32) if out is None else out
+    table = backend.xp.asarray(np.ascontiguousarray(recipe, np.float32))
+    args = a, a.shape[1], table, recipe.shape[1], base, out
+    backend.launch(mix_columns, len(a), *args, cost=4 + recipe.size // 16)
+    return out
+
+
+@_cuda.block_twin
+def sum_products(
+    start: int,
+    stop: int,
+    a: Array,
+    a_columns: int,
+    b: Array,
+    flows: Array,
+    columns: int,
+    mass: Array,
+    size: int,
+    sums: Array,
+) -> None:
+    for span in range(start, stop):
+        for first in range(0, columns, LANES):
+            left = columns - first
+            for k in range(0, a_columns, 2):  # Two at once share their loads.
+                other = min(k + 1, a_columns - 1)
+                energy = overlap = other_energy = other_overlap = splat(0)
+                for row in range(np.uint32(span * _SPAN), np.uint32(min((span + 1) * _SPAN, size))):
+                    flow = load_part(flows, row * columns + first, 0, left)
+                    weighed = mass[row] * load_part(b, row * columns + first, 0, left)
+                    energy, overlap = energy - a[row, k] * flow, overlap + a[row, k] * weighed
+                    other_energy -= a[row, other] * flow
+                    other_overlap += a[row, other] * weighed
+                for own, totals in ((k, (energy, overlap)), (other, (other_energy, other_overlap))):
+                    for which in range(2):
+                        at = ((2 * span + which) * a_columns + own) * columns + first
+                        store_part(sums, at, left, totals[which])
+
+
+@_cuda.lane_twin
+def mix_columns(
+    start: int,
+    stop: int,
+    a: Array,
+    a_columns: int,
+    recipe: Array,
+    columns: int,
+    base: Array,
+    out: Array,
+) -> None:
+    for row in range(start, stop):
+        for first in range(0, columns, LANES):
+            total, left = splat(0), columns - first
+            for k in range(a_columns):
+                total += a[row, k] * load_part(recipe, k * columns + first, 0, left)
+            if base is not None:
+                total += load_part(base, row * columns + first, 0, left)
+            store_part(out, row * columns + first, left, total)

@@ -1,0 +1,121 @@
+"""Ever smaller graphs, whose nodes are groups of strongly linked nodes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuseg.algorithms.ncut.graphs import Graph
+from gpuseg.backend import Array, Backend, CudaFile, f32
+from gpuseg.regions import connecting
+from gpuseg.regions.connecting import find_root
+from gpuseg.regions.numbering import number_regions
+
+_cuda = CudaFile(__file__)
+
+_TILE = 4  # As in coarsening.cu.
+_SHRINK = 4  # A level has at least this many times fewer nodes, if it can.
+_WEAKEST_SHARE = 0.15  # These nodes wait, since they may be what an eigenvector is about.
+
+
+class Coarser(NamedTuple):
+    graph: Graph
+    parent: Array  # For each finer node; -1 for one that has no links.
+
+
+def of_pixels(backend: Backend, graph: Graph, width: int, counted: Array | None = None) -> Coarser:
+    """Group the strongly linked pixels of each 4x4 tile. The stencil starts with right and down.
+
+    `counted` keeps pixels that have no links.
+    """
+    xp, size = backend.xp, graph.size
+    sides = [(0, 1)] * (width > 1) + [(1, 0)] * (size > width)
+    strongest, parent = xp.zeros(size, np.float32), xp.arange(size, dtype=np.int32)
+    for (dy, dx), plane in zip(sides, graph.weights, strict=False):
+        step = dy * width + dx
+        xp.maximum(strongest, plane, out=strongest)
+        xp.maximum(strongest[step:], plane[:-step], out=strongest[step:])
+    for side, plane in zip(sides, graph.weights, strict=False):
+        backend.launch(unite_strong, size, plane, strongest, width, *side, parent)
+    kept = (graph.degree > 0 if counted is None else counted).astype(np.int32) - 1
+    roots = xp.empty(size, np.int32)
+    backend.launch(connecting.flatten, size, kept, parent, roots)
+    return _contract(backend, graph, roots)
+
+
+def of_graph(backend: Backend, graph: Graph, least_size: int) -> Coarser:
+    """Join each node to its strongest neighbour, in rounds."""
+    level = _one_round(backend, graph)
+    while level.graph.size > max(graph.size // _SHRINK, least_size):
+        coarser, parent = _one_round(backend, level.graph)
+        if coarser.size == level.graph.size:
+            break
+        level = Coarser(
+            coarser, backend.xp.where(level.parent < 0, level.parent, parent[level.parent])
+        )
+    return level
+
+
+def _one_round(backend: Backend, graph: Graph) -> Coarser:
+    xp, size = backend.xp, graph.size
+    partners, strengths = xp.empty(size, np.int32), xp.empty(size, np.float32)
+    args = graph.starts, graph.others, graph.weights, graph.mass, partners, strengths
+    backend.launch(choose_partners, size, *args, cost=8)
+    sample = backend.to_host(strengths[:: 1 + size // 4096])  # Waits for the device.
+    least = float(np.quantile(sample[sample > 0], _WEAKEST_SHARE)) if sample.any() else 0.0
+    own = xp.arange(size, dtype=np.int32)
+    partners = xp.where(strengths >= least, partners, own)
+    roots = xp.where(partners[partners] == own, xp.minimum(own, partners), partners)
+    for _ in range(3):  # A longer chain is cut into parts.
+        roots = roots[roots]
+    return _contract(backend, graph, xp.where(graph.degree > 0, roots, np.int32(-1)))
+
+
+def _contract(backend: Backend, graph: Graph, roots: Array) -> Coarser:
+    parent = number_regions(backend, roots, graph.size, 0)
+    return Coarser(graph.contracted(backend, parent, int(parent.max()) + 1), parent)  # Waits.
+
+
+@_cuda.serial_twin
+def unite_strong(
+    start: int,
+    stop: int,
+    weights: Array,
+    strongest: Array,
+    width: int,
+    dy: int,
+    dx: int,
+    parent: Array,
+) -> None:
+    y, x = divmod(start, width)
+    for pixel in range(start, stop):
+        if y % _TILE + dy < _TILE and x % _TILE + dx < _TILE and weights[pixel] > 0:
+            other = pixel + dy * width + dx
+            if 2 * weights[pixel] >= max(strongest[pixel], strongest[other]):
+                a, b = find_root(parent, pixel), find_root(parent, other)
+                parent[max(a, b)] = min(a, b)
+        y, x = (y, x + 1) if x + 1 < width else (y + 1, 0)
+
+
+@_cuda.twin
+def choose_partners(
+    start: int,
+    stop: int,
+    starts: Array,
+    others: Array,
+    weights: Array,
+    mass: Array,
+    partners: Array,
+    strengths: Array,
+) -> None:
+    """A node's strength is about the eigenvalue that is lost when it moves with its partner."""
+    for node in range(start, stop):
+        best, partner = f32(0), node
+        for link in range(starts[node], starts[node + 1]):
+            other = others[link]
+            strength = weights[link]
+            # Both ends jitter it alike, so that flat areas form small groups, not chains.
+            jitter = (((node + other) * 2654435761 + node * other * 40503) & 0xFFFFFFFF) >> 22
+            strength *= f32(1) + f32(jitter) / f32(4096)
+            if strength > best:
+                best, partner = strength, other
+        partners[node], strengths[node] = partner, best / mass[node] if best else best

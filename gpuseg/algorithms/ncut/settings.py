@@ -1,0 +1,83 @@
+"""The keywords that `normalized_cut` and `gpuseg.spectral` share."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypedDict
+
+from gpuseg.algorithms import framed
+from gpuseg.algorithms.ncut.affinities import Affinity
+from gpuseg.algorithms.ncut.cuts import SPLITS, Stops
+from gpuseg.algorithms.ncut.solvers import SOLVERS, Effort
+from gpuseg.imaging import arguments
+
+METHODS = ("boundary", "kway", "recursive")
+
+
+class Options(TypedDict, total=False):
+    """See `gpuseg.normalized_cut`."""
+
+    radius: float
+    sigma: float | None
+    spatial_sigma: float | None
+    solver: Literal["multilevel", "lanczos"]
+    tol: float
+    max_iter: int
+    split: Literal["search", "zero", "otsu"]
+    ncut_threshold: float
+    stability: float
+    detail: float
+
+
+_DEFAULTS: Options = {
+    "radius": 1.5,
+    "sigma": None,
+    "spatial_sigma": None,
+    "solver": "multilevel",
+    "tol": 0.005,
+    "max_iter": 30,
+    "split": "search",
+    "ncut_threshold": 3e-4,
+    "stability": 0.06,
+    "detail": 1.0,
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: str
+    affinity: Affinity
+    effort: Effort
+    stops: Stops
+    threshold: float
+
+    @classmethod
+    def checked(
+        cls, method: Any, affinity: Any, has_contours: bool, rng: Any, options: Options
+    ) -> Self:
+        if unknown := options.keys() - _DEFAULTS.keys():
+            raise TypeError(f"there is no keyword {min(unknown)!r}")
+        given = _DEFAULTS | options
+        return cls(
+            arguments.one_of("method", method, METHODS),
+            Affinity.checked(
+                affinity, given["radius"], given["sigma"], given["spatial_sigma"], has_contours
+            ),
+            Effort(
+                arguments.one_of("solver", given["solver"], SOLVERS),
+                arguments.number("tol", given["tol"], 1e-6, 1),
+                arguments.integer("max_iter", given["max_iter"], 1),
+                arguments.generator(rng),
+            ),
+            Stops(
+                arguments.number("ncut_threshold", given["ncut_threshold"], 0, 2),
+                arguments.number("stability", given["stability"], 0, 1),
+                arguments.one_of("split", given["split"], SPLITS),
+            ),
+            framed.threshold_for(given["detail"]),
+        )
+
+
+def report(converged: bool) -> None:
+    if not converged:
+        message = "the eigenvectors had not converged; raise max_iter, or use solver='multilevel'"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)

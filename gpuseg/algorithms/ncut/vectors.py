@@ -1,0 +1,120 @@
+"""The public functions for a picture's graph itself: its matrix and its eigenvectors."""
+
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+
+from gpuseg.algorithms.ncut import solvers
+from gpuseg.algorithms.ncut.affinities import pixel_graph
+from gpuseg.algorithms.ncut.contours import take_contours, up_to_one
+from gpuseg.algorithms.ncut.graphs import Graph
+from gpuseg.algorithms.ncut.settings import Options, Settings
+from gpuseg.backend import Array, Call, enter
+from gpuseg.imaging import arguments, inputs
+from gpuseg.imaging.appearance import Appearance
+from gpuseg.imaging.inputs import ChannelAxis, DataRange, Image
+
+_MOST_VECTORS = 128
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    values: Array
+    """Ascending, in float64. There are fewer than asked for only if the graph has no more."""
+    vectors: Array
+    """float32 with ``sum(degree * y ** 2) == 1``, zero in masked pixels. They are on the axis
+    where the image had its channels, or else the last."""
+    converged: bool
+
+
+def eigenvectors(
+    image: Array,
+    k: int,
+    *,
+    affinity: str = "contour",
+    contours: Array | None = None,
+    rng: Any = 0,
+    mask: Array | None = None,
+    channel_axis: ChannelAxis = "auto",
+    data_range: DataRange = None,
+    device: Any = None,
+    **options: Unpack[Options],
+) -> Spectrum:
+    """Solve ``(D - W) y = value * D y`` on the full pixel graph, for the `k` smallest values.
+
+    The zero eigenvalues, one for each connected piece, are left out.
+
+    Parameters
+    ----------
+    k : int
+        Up to 128.
+    solver : {"multilevel", "lanczos"}
+        Lanczos alone is precise, but practical only up to some ten thousand pixels.
+    tol : float
+        The relative error allowed in each eigenvalue: 0.005.
+    max_iter : int
+        The most steps on the finest level (30), or of 400 Lanczos products each.
+
+    The other arguments are as in `gpuseg.normalized_cut`.
+    """
+    settings = Settings.checked("boundary", affinity, contours is not None, rng, options)
+    k = arguments.integer("k", k, 1, _MOST_VECTORS)
+    with enter(image, device) as call:
+        backend, xp = call.backend, call.backend.xp
+        picture, graph = _take_graph(
+            call, image, channel_axis, data_range, mask, contours, settings
+        )
+        values, vectors, converged = solvers.smallest(
+            backend, graph, k, settings.effort, picture.shape[1]
+        )
+        # An eigenvector's sign is arbitrary. Here its largest entry is positive.
+        signs = xp.where(vectors.max(axis=0) >= -vectors.min(axis=0), np.float32(1), np.float32(-1))
+        axis = -1 if picture.channel_axis is None else picture.channel_axis
+        vectors = inputs.in_layout(
+            backend, (vectors * signs).reshape(*picture.shape, len(values)), axis
+        )
+        return Spectrum(call.give(xp.asarray(values)), call.give(vectors), converged)
+
+
+def affinity_matrix(
+    image: Array,
+    *,
+    affinity: str = "contour",
+    contours: Array | None = None,
+    mask: Array | None = None,
+    channel_axis: ChannelAxis = "auto",
+    data_range: DataRange = None,
+    device: Any = None,
+    **options: Unpack[Options],
+) -> Any:
+    """Return the W of `eigenvectors` as a sparse matrix over the pixels in raster order."""
+    settings = Settings.checked("boundary", affinity, contours is not None, 0, options)
+    with enter(image, device) as call:
+        backend = call.backend
+        _, stencil = _take_graph(call, image, channel_axis, data_range, mask, contours, settings)
+        graph = stencil.contracted(
+            backend, backend.xp.arange(stencil.size, dtype=np.int32), stencil.size
+        )
+        return call.give_sparse(graph.rows(backend), graph.others, graph.weights, graph.size)
+
+
+def _take_graph(
+    call: Call,
+    image: Any,
+    channel_axis: ChannelAxis,
+    data_range: DataRange,
+    mask: Any,
+    contours: Any,
+    settings: Settings,
+) -> tuple[Image, Graph]:
+    def check_shape(shape: tuple[int, ...]) -> None:
+        inputs.only_pictures("gpuseg.spectral")(shape)
+        settings.affinity.check_size(shape)
+
+    picture = inputs.take_image(call, image, channel_axis, data_range, mask, check_shape)
+    if contours is not None:
+        contours = up_to_one(take_contours(call, contours, picture.shape, picture.mask))
+    return picture, pixel_graph(
+        call.backend, Appearance.of(call.backend, picture), settings.affinity, contours
+    )
