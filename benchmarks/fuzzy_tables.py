@@ -10,7 +10,7 @@ import gpuseg
 from gpuseg import metrics
 from gpuseg.algorithms.fuzzy.settings import IMAGE_METHODS, POINT_METHODS
 from gpuseg.cluster import FuzzyCMeans
-from tests.support import fuzzy_cases as cases
+from tests.support import clusterings as cases
 
 POINT_SEEDS, IMAGE_SEEDS = range(100, 120), range(100, 103)
 

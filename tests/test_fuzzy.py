@@ -11,7 +11,7 @@ from gpuseg.algorithms.fuzzy import windows
 from gpuseg.algorithms.fuzzy.passes import Points
 from gpuseg.algorithms.fuzzy.settings import IMAGE_METHODS
 from gpuseg.imaging import morphology
-from tests.support import fuzzy_cases as cases
+from tests.support import clusterings as cases
 from tests.support import gates, photos
 from tests.support.reference import fuzzy as reference
 

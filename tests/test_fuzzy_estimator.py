@@ -8,7 +8,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from gpuseg import metrics
 from gpuseg.algorithms.fuzzy.settings import POINT_METHODS
 from gpuseg.cluster import FuzzyCMeans
-from tests.support import fuzzy_cases as cases
+from tests.support import clusterings as cases
 from tests.support.reference import fuzzy as reference
 
 

@@ -13,7 +13,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # File names are text, never markup.
 )
-for command in (segment.felzenszwalb, segment.fcm, matte.matte, score.score, demo.demo, info.info):
+for command in (
+    segment.felzenszwalb,
+    segment.ncut,
+    segment.dpc,
+    segment.fcm,
+    matte.matte,
+    score.score,
+    demo.demo,
+    info.info,
+):
     app.command()(command)
 
 

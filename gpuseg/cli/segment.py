@@ -36,6 +36,38 @@ def felzenszwalb(
     _run(method, source, output, overlay, mask, channel_axis, data_range, start_label, device)
 
 
+def ncut(
+    source: options.Input,
+    output: options.Labels,
+    n_segments: Annotated[int | None, Option(help="Exactly this many regions.")] = None,
+    overlay: options.Overlay = None,
+    mask: options.Mask = None,
+    channel_axis: options.ChannelAxis = "auto",
+    data_range: options.DataRange = None,
+    start_label: options.StartLabel = 1,
+    device: options.Device = None,
+) -> None:
+    """Segment by Normalized Cuts."""
+    method = partial(gpuseg.normalized_cut, n_segments=n_segments)
+    _run(method, source, output, overlay, mask, channel_axis, data_range, start_label, device)
+
+
+def dpc(
+    source: options.Input,
+    output: options.Labels,
+    n_clusters: Annotated[int | None, Option(help="Exactly this many regions.")] = None,
+    overlay: options.Overlay = None,
+    mask: options.Mask = None,
+    channel_axis: options.ChannelAxis = "auto",
+    data_range: options.DataRange = None,
+    start_label: options.StartLabel = 1,
+    device: options.Device = None,
+) -> None:
+    """Segment by density peaks."""
+    method = partial(gpuseg.density_peaks, n_clusters=n_clusters)
+    _run(method, source, output, overlay, mask, channel_axis, data_range, start_label, device)
+
+
 def fcm(
     source: options.Input,
     output: options.Labels,

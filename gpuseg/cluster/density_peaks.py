@@ -131,6 +131,7 @@ class DensityPeaks(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             is_centre = land.candidates() if count is None else land.top(count)
             return np.flatnonzero(is_centre)[land.clusters(is_centre)]
         if count is None:  # A density is a count, whose noise is its square root.
-            floors = land.density - np.sqrt(land.density)
-            return tables.merge_shallow(backend, land, land.candidates(), floors)
+            floors = land.density - 1.5 * np.sqrt(land.density)
+            reach = 3 ** (1 / self.n_features_in_)  # Three times the volume, to bridge small gaps.
+            return tables.merge_shallow(backend, land, land.candidates(), floors, reach)
         return tables.keep_most_prominent(backend, land, count)

@@ -12,6 +12,7 @@ from gpuseg.imaging.appearance import Appearance
 from gpuseg.imaging.inputs import Image
 from gpuseg.regions import likeness, outlines
 from gpuseg.regions.merging import relabel
+from gpuseg.regions.tables import paint
 
 _BLOCK, _BLOCK_WIDTH, _BLOCK_RADII = 8, 0.05, np.array([0.01, 0.02, 0.04])
 _LIGHTNESS, _FRAME_WIDTH, _FRAME_RADII = 0.8, 0.3, np.geomspace(0.025, 0.05, 5)
@@ -29,7 +30,7 @@ def improved(backend: Backend, image: Image, count: int | None, threshold: float
     labels = relabel(
         backend, ids, tree.roots(tree.steps_for(count, np.inf if count else threshold)), 0
     )
-    outlines.smooth(backend, labels, image, reach=4)  # Rounds off the blocks' corners.
+    outlines.smooth(backend, labels, image, reach=3)
     return labels
 
 
@@ -43,10 +44,13 @@ def find_atoms(
     ids = stages.cluster_blocks(backend, blocks, _BLOCK_RADII, look.shape)
     if not is_fine:
         features = stages.with_positions(backend, colour, (_FRAME_WIDTH / math.sqrt(ids.size),) * 2)
-        land, nearest = stages.survey(backend, ids, features, _FRAME_RADII)
+        land, _ = stages.survey(backend, ids, features, _FRAME_RADII)
         is_centre = land.candidates() | (land.delta > _ISOLATED * land.radius)
         clusters = tables.merge_shallow(backend, land, is_centre, _SADDLE * land.density)
-        found = likeness.atoms_of(backend, stages.classes_of(backend, ids, nearest, clusters), look)
+        # Each pixel chooses for itself. Whole block clusters would leave steps in smooth areas.
+        classes = stages.nearest_class(backend, land, clusters, features.reshape(ids.size, -1))
+        classes = backend.xp.where(ids < 0, ids, classes.reshape(ids.shape))
+        found = likeness.atoms_of(backend, classes, look)
         if found[1] >= max(2 * at_least, _FEWEST_ATOMS):
             return found
     return likeness.atoms_of(backend, ids, look, at_least)
@@ -68,6 +72,6 @@ def paper(backend: Backend, image: Image, count: int | None) -> Array:
     features = stages.with_positions(backend, features, (1, 1))
     counted = inputs.counted_values(backend, features, image.mask).reshape(-1, features.shape[-1])
     features /= xp.maximum(counted.max(axis=0) - counted.min(axis=0), 1e-6)
-    land, nearest = stages.survey(backend, ids, features, _PAPER_RADII)
+    land, means = stages.survey(backend, ids, features, _PAPER_RADII)
     clusters = land.clusters(land.candidates() if count is None else land.top(count))
-    return stages.classes_of(backend, ids, nearest, clusters)
+    return paint(backend, ids, stages.nearest_class(backend, land, clusters, means))

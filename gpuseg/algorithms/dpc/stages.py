@@ -55,7 +55,7 @@ def with_positions(backend: Backend, features: Array, per_pixel: tuple[float, fl
 def survey(backend: Backend, ids: Array, features: Array, radii: Array) -> tuple[Landscape, Array]:
     """Stage two, on a sample of the block clusters in proportion to their areas.
 
-    Return its landscape, and each block cluster's nearest point of that.
+    Return its landscape, and each block cluster's mean features.
     """
     xp, count = backend.xp, int(ids.max()) + 1  # Waits for the device, as do the copies.
     means = tables.means(backend, ids, count, features)
@@ -70,9 +70,10 @@ def survey(backend: Backend, ids: Array, features: Array, radii: Array) -> tuple
     land = Landscape.of(
         backend, backend.to_host(sample), weights, density[0, : len(chosen)], float(radius[0, 0])
     )
-    return land, distances.nearest(backend, Groups.of_table(backend, means), land.points)[0, :count]
+    return land, means
 
 
-def classes_of(backend: Backend, ids: Array, nearest: Array, clusters: Array) -> Array:
-    """Return each pixel's entry of `clusters`, a host array over the landscape's points."""
-    return tables.paint(backend, ids, backend.xp.asarray(clusters, np.int32)[nearest])
+def nearest_class(backend: Backend, land: Landscape, clusters: Array, table: Array) -> Array:
+    """Return, for each row of `table`, the host array `clusters` at its nearest landscape point."""
+    nearest = distances.nearest(backend, Groups.of_table(backend, table), land.points)
+    return backend.xp.asarray(clusters, np.int32)[nearest[0, : len(table)]]

@@ -62,10 +62,15 @@ class Landscape:
         return out
 
 
-def merge_shallow(backend: Backend, land: Landscape, is_centre: Array, floors: Array) -> Array:
-    """Return each point's centre, once centres have merged across saddles that reach `floors`."""
+def merge_shallow(
+    backend: Backend, land: Landscape, is_centre: Array, floors: Array, reach: float = 1
+) -> Array:
+    """Return each point's centre, once centres have merged across saddles up to `floors`.
+
+    Clusters meet where two of their points are within `reach` radii.
+    """
     clusters = land.clusters(is_centre)
-    between = saddles.find(backend, land.points, clusters, land.density, land.radius)
+    between = saddles.find(backend, land.points, clusters, land.density, reach * land.radius)
     return np.flatnonzero(is_centre)[saddles.merge(between, floors[is_centre])[0]][clusters]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuseg.backend import Array, Backend, Call
 from gpuseg.imaging import inputs
+from gpuseg.imaging.appearance import Appearance
 
 
 def take_contours(call: Call, contours: Any, shape: tuple[int, ...], mask: Array | None) -> Array:
@@ -33,3 +34,21 @@ def pooled(backend: Backend, contours: Array, steps: tuple[int, ...]) -> Array:
 
 def up_to_one(contours: Array) -> Array:
     return contours / (float(contours.max()) or 1.0)  # Waits for the device.
+
+
+def downhill(backend: Backend, look: Appearance, contours: Array) -> Array:
+    """Return the flat position that each pixel reaches in 8 steps down the blurred contours."""
+    xp, (height, width) = backend.xp, contours.shape
+    lowest = look.blurred(contours[..., None], 1)[..., 0]
+    walls = lowest if look.mask is None else xp.where(look.mask, lowest, np.float32(np.inf))
+    padded = xp.pad(walls, 1, constant_values=np.inf)
+    target = own = xp.arange(height * width, dtype=np.int32).reshape(height, width)
+    for dy, dx in ((0, 1), (1, 0), (0, -1), (-1, 0)):
+        near = padded[1 + dy : 1 + dy + height, 1 + dx : 1 + dx + width]
+        target, lowest = (
+            xp.where(near < lowest, own + (dy * width + dx), target),
+            xp.minimum(near, lowest),
+        )
+    for _ in range(3):
+        target = target.reshape(-1)[target]
+    return target

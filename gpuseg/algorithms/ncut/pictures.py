@@ -7,6 +7,7 @@ import numpy as np
 from gpuseg.algorithms import framed
 from gpuseg.algorithms.ncut import coarsening, cuts, embedding, solvers
 from gpuseg.algorithms.ncut.affinities import pixel_graph
+from gpuseg.algorithms.ncut.contours import downhill
 from gpuseg.algorithms.ncut.graphs import Graph
 from gpuseg.algorithms.ncut.settings import Settings, report
 from gpuseg.backend import Array, Backend
@@ -18,8 +19,8 @@ from gpuseg.regions.agglomeration import MergeTree, agglomerate
 from gpuseg.regions.graph import find_contacts
 from gpuseg.regions.merging import relabel
 
-_VECTORS, _CLUSTERS = 14, 200
-_MOST_CLUSTERS = 600  # For more regions than this allows, the groups of pixels are the atoms.
+_VECTORS, _CLUSTERS = 14, 400
+_MOST_CLUSTERS = 1000  # For more regions than this allows, the groups of pixels are the atoms.
 _CONTOUR_STRENGTH = 0.3  # Of the strongest in a caller's map: a weaker boundary is merged away.
 
 
@@ -55,6 +56,8 @@ def grow_tree(
         backend, pixel_graph(backend, look, settings.affinity, contours), image, at_least
     )
     if settings.method == "boundary":
+        if contours is not None:  # Or the pixels on a line would be regions of their own.
+            groups = tables.paint(backend, downhill(backend, look, contours), groups.reshape(-1))
         atoms, count = _over_segment(backend, graph, groups, look, by_colour, settings, at_least)
         if contours is None:
             tree, threshold = (

@@ -53,7 +53,7 @@ def normalized_cut(
     split : {"search", "zero", "otsu"}
         For "recursive": where to split the eigenvector.
     ncut_threshold, stability : float
-        "recursive" stops at a cut above this Ncut (3e-4), or when the emptiest bin of the
+        "recursive" stops at a cut above this Ncut (2e-4), or when the emptiest bin of the
         eigenvector's histogram is above this share (0.06) of the fullest. "kway" makes a cut for
         each eigenvalue below half the threshold.
     radius, sigma, spatial_sigma : float

@@ -1,4 +1,4 @@
-"""The set-ups on which the fuzzy methods are compared."""
+"""The point sets and noisy pictures on which clusterings are compared."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from tests.support.photos import data_folder
 
 OUTLIER_CENTRES = np.array([[3, 4], [5, 2]])
 UCI_SETS = ("iris", "wine", "wdbc", "seeds", "glass", "ecoli")
+SHAPE_SETS = ("aggregation", "flame", "jain", "spiral", "r15", "d31", "pathbased", "compound")
 _SUBJECTS = {"Moon": (238011, [3]), "Boat": (15088, [2]), "Birds": (135069, [2, 4])}
 
 

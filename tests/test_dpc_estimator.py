@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import pdist, squareform
+from sklearn.datasets import make_blobs, make_circles
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from gpuseg import metrics
+from gpuseg.algorithms.distances import Groups
+from gpuseg.algorithms.dpc import quantile
+from gpuseg.cluster import DensityPeaks
+from tests.support import gates
+from tests.support.clusterings import SHAPE_SETS, point_set
+
+
+@parametrize_with_checks([DensityPeaks(), DensityPeaks(3), DensityPeaks(3, 0.05, kernel="cutoff")])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "cutoff"])
+def test_the_classic_method_equals_a_dense_matrix(device, kernel):
+    table = 1e6 + 50 * make_blobs(150, 5, centers=3, random_state=0)[0]
+    model = DensityPeaks(3, 0.05, kernel=kernel, device=device).fit(table)
+    distances = squareform(pdist(table))
+    radius = np.sort(pdist(table))[round(0.05 * 150 * 149 / 2)]
+    near = np.exp(-((distances / radius) ** 2)) if kernel == "gaussian" else distances < radius
+    density = near.sum(axis=1) - 1
+    order = np.argsort(-density, kind="stable")
+    delta = [
+        distances[i, order[:k]].min() if k else distances[i].max() for k, i in enumerate(order)
+    ]
+    assert model.cutoff_ == pytest.approx(radius, rel=1e-5)
+    assert_allclose(model.density_, density, rtol=1e-4, atol=1e-12)
+    assert_allclose(model.delta_[order], delta, rtol=1e-5)
+    assert set(model.center_indices_) == set(order[np.argsort(density[order] * delta)[-3:]])
+    assert_array_equal(model.labels_[model.center_indices_], range(3))
+
+
+@pytest.mark.parametrize("share", [1e-9, 0.02, 0.6, 0.99999])
+@pytest.mark.parametrize("guess", [None, (0, 5), (2**30, 2**30 + 9)])
+def test_the_quantile_is_exact_whatever_the_guess(backend, monkeypatch, share, guess):
+    table = np.random.default_rng(0).integers(1000, size=(70, 3)).astype(np.float32)
+    if guess:
+        monkeypatch.setattr(quantile, "_guess", lambda *_: guess)
+    points, distances = Groups.of_table(backend, backend.xp.asarray(table)), np.sort(pdist(table))
+    expected = distances[min(round(share * distances.size), distances.size - 1)]
+    assert quantile.distance_quantile(backend, points, table, share) == expected
+
+
+def test_the_radius_minimises_the_entropy(device):
+    table = make_blobs(120, 2, centers=4, random_state=1)[0] * [1, 1000]
+    distances = pdist(table / np.ptp(table, axis=0))
+    radii = np.geomspace(*np.quantile(distances, [0.01, 0.05]), 8)
+    shares = [np.exp(-((squareform(distances) / radius) ** 2)).sum(axis=1) for radius in radii]
+    best = np.argmin([-(s / s.sum()) @ np.log(s / s.sum()) for s in shares])
+    assert DensityPeaks(device=device).fit(table).cutoff_ == pytest.approx(radii[best], rel=0.02)
+
+
+@pytest.mark.parametrize("count", [2, None])
+def test_saddles_keep_curved_clusters_whole(device, count):
+    table, truth = make_circles(600, noise=0.04, factor=0.4, random_state=0)
+    labels = DensityPeaks(count, device=device).fit_predict(table)
+    assert metrics.adjusted_rand_index(labels, truth) > 0.95
+
+
+@pytest.mark.parametrize("name", SHAPE_SETS)
+def test_classic_labels_equal_pydpcs(fast_device, name):
+    table, truth = point_set(name)
+    theirs = gates.require_module("pydpc", "install the 'test' extra").Cluster(
+        table.copy(), autoplot=False
+    )
+    labels, centres = (
+        np.full(len(table), -1),
+        np.argsort(theirs.density * theirs.delta)[-len(set(truth)) :],
+    )
+    for point in theirs.order:
+        labels[point] = point if point in centres else labels[theirs.neighbour[point]]
+    ours = DensityPeaks(len(centres), 0.02, device=fast_device).fit_predict(table)
+    assert metrics.rand_index(ours, labels) == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"n_clusters": 5}, {"n_clusters": 3, "cutoff": 0.02}])
+def test_duplicates_are_ordinary(device, options):
+    which = np.repeat([2, 0, 1], [20, 30, 20])
+    model = DensityPeaks(device=device, **options).fit(np.array([[0, 0], [9, 1], [3, 7]])[which])
+    assert (model.labels_ == model.labels_[[20, 50, 0]][which]).all()
+    assert np.isfinite(model.density_).all()
+    if options:
+        assert sorted(model.center_indices_) == [0, 20, 50]  # The first of each kind.
+    assert not DensityPeaks(device=device, **options).fit_predict(np.ones((9, 2))).any()
+
+
+def test_the_decision_graph_is_drawn():
+    axes = gates.require_module("matplotlib.figure", "install the 'test' extra").Figure().subplots()
+    model = DensityPeaks(3).fit(make_blobs(60, random_state=0)[0])
+    points, centres = model.plot_decision_graph(axes).collections
+    assert_array_equal(points.get_offsets(), np.c_[model.density_, model.delta_])
+    assert len(centres.get_offsets()) == 3
+
+
+@pytest.mark.parametrize("cutoff", [0, 1, 2, "median"])
+def test_a_bad_cutoff_is_refused(cutoff):
+    with pytest.raises(ValueError, match="cutoff"):
+        DensityPeaks(cutoff=cutoff).fit(np.eye(4))
