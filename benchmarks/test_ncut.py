@@ -6,7 +6,7 @@ from sklearn.manifold import spectral_embedding
 
 import gpuseg
 from benchmarks import quality
-from benchmarks.measuring import best_time, peak_bytes, timed
+from benchmarks.measuring import best_time, peak_bytes
 from gpuseg import metrics, spectral
 from tests.support.photos import data_folder, mosaic
 
@@ -43,7 +43,7 @@ def test_against_amg(race, report):
 @pytest.mark.parametrize("method", [gpuseg.normalized_cut, spectral.eigenvectors])
 def test_scaling_and_memory(report, method):
     small, large = (partial(method, mosaic(side, side), 8) for side in (2000, 4000))
-    seconds, used = timed(lambda: peak_bytes(large))
+    used, seconds = peak_bytes(large), best_time(large, 1)
     ratio = seconds / best_time(small, 1) / 4
     report(f"{method.__name__}, time per pixel, 16 over 4 MP", ratio, "<= 1.25", f"{seconds:.2g} s")
     report(f"{method.__name__}, 16 MP, bytes per pixel", used / 16e6, "<= 250")

@@ -78,7 +78,7 @@ def keep_most_prominent(backend: Backend, land: Landscape, count: int) -> Array:
     """Return each point's centre, among the `count` that rise highest above their saddles."""
     is_centre = land.candidates() | land.top(count)
     clusters, centres = land.clusters(is_centre), np.flatnonzero(is_centre)
-    between = saddles.find(backend, land.points, clusters, land.density, 1.5 * land.radius)
+    between = saddles.find(backend, land.points, clusters, land.density, 2 * land.radius)
     prominence = land.density[centres] - saddles.merge(between, np.zeros(len(centres)))[1]
     floors = np.zeros(len(centres))
     floors[np.argsort(-prominence, kind="stable")[:count]] = np.inf

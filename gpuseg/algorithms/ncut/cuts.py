@@ -53,7 +53,7 @@ def k_way(backend: Backend, graph: Graph, at_least: int, stops: Stops, effort: E
         between.row, between.col, nodes, between.data[:, None], costs.Rule(costs.NCUT)
     )
     # An eigenvalue is a lower bound on the Ncut of the cut it stands for.
-    natural = count - len(tree.cost) + int((pairs.values < stops.ncut / 2).sum())
+    natural = count - len(tree.cost) + int((pairs.values < stops.ncut / 10).sum())
     return Cuts(atoms, tree, natural, pairs.converged)
 
 

@@ -113,12 +113,19 @@ def _over_segment(
 
 
 def _by_contours(backend: Backend, atoms: Array, count: int, contours: Array) -> MergeTree:
-    """Merge by the mean of a caller's map along each boundary, give or take a pixel."""
-    xp, widened = backend.xp, backend.xp.pad(contours, 1)
-    for _ in range(2):
-        widened = xp.maximum(xp.maximum(widened[:-2], widened[1:-1]), widened[2:]).T
-    contacts = find_contacts(backend, atoms, count, Grid.of_faces(atoms.shape))
-    edges = xp.stack([contacts.lengths(backend), contacts.total_of(backend, widened)], axis=1)
+    """Merge by the mean of a caller's map along each boundary, give or take a pixel across it."""
+    xp, grid = backend.xp, Grid.of_faces(atoms.shape)
+    contacts, padded = find_contacts(backend, atoms, count, grid), xp.pad(contours, 1)
+    down = xp.maximum(padded[:-2, 1:-1], padded[2:, 1:-1]).reshape(-1)
+    across = xp.maximum(padded[1:-1, :-2], padded[1:-1, 2:]).reshape(-1)
+    here, there = contacts.here, contacts.there
+    strength = xp.where(
+        abs(there - here) == atoms.shape[1],
+        xp.maximum(down[here], down[there]),
+        xp.maximum(across[here], across[there]),
+    )
+    totals = tables.sums(backend, contacts.boundary, contacts.a.size, strength)
+    edges = xp.stack([contacts.lengths(backend), totals], axis=1)
     parts = contacts.a, contacts.b, tables.areas(backend, atoms, count)[:, None], edges
     a, b, nodes, edges = map(backend.to_host, parts)  # Waits for the device.
     return agglomerate(a, b, nodes, edges, costs.Rule(costs.BOUNDARY))

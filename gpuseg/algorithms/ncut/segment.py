@@ -53,9 +53,9 @@ def normalized_cut(
     split : {"search", "zero", "otsu"}
         For "recursive": where to split the eigenvector.
     ncut_threshold, stability : float
-        "recursive" stops at a cut above this Ncut (2e-4), or when the emptiest bin of the
+        "recursive" stops at a cut above this Ncut (1e-3), or when the emptiest bin of the
         eigenvector's histogram is above this share (0.06) of the fullest. "kway" makes a cut for
-        each eigenvalue below half the threshold.
+        each eigenvalue below a tenth of the threshold.
     radius, sigma, spatial_sigma : float
         Pixels within `radius` (1.5) are linked. The sigmas are the paper's; by default `sigma`
         follows the picture, and `spatial_sigma` is twice the radius.

@@ -36,7 +36,7 @@ _DEFAULTS: Options = {
     "tol": 0.005,
     "max_iter": 30,
     "split": "search",
-    "ncut_threshold": 2e-4,
+    "ncut_threshold": 1e-3,
     "stability": 0.06,
     "detail": 1.0,
 }

@@ -144,14 +144,16 @@ class _Multilevel:
         for level in reversed(range(len(self.parents))):
             # The finest level keeps few spares, because its blocks are most of the memory.
             kept, steps = (columns, _STEPS_ON_THE_WAY) if level else (count + 1, effort.max_iter)
-            tol = np.inf if effort.is_rough else effort.tol
-            found = self._improve(level, found.vectors, kept, count, steps, tol)
+            start = self._carry_down(level, found.vectors, kept)
+            del found
+            found = self._improve(level, *start, count, steps, np.inf if effort.is_rough else effort.tol)
         return Eigenpairs(found.values[:count], found.vectors[:, :count], found.converged)
 
-    def _improve(
-        self, level: int, coarse: Array, columns: int, count: int, steps: int, tol: float
-    ) -> Eigenpairs:
-        """Search along the preconditioned residuals and the last move, until the values settle."""
+    def _carry_down(self, level: int, coarse: Array, columns: int) -> tuple[Array, list[Array], Array]:
+        """Return the best values, vectors and Gram matrices that the coarser vectors give.
+
+        The vectors are in a list, which `_improve` empties so that they can be freed.
+        """
         backend, graph = self.backend, self.graphs[level]
         x = tables.paint(backend, self.parents[level], coarse, 0)
         spare = backend.xp.empty_like(x)
@@ -161,8 +163,13 @@ class _Multilevel:
         grams = blocks.products(backend, x, x, graph.relax(backend, x, out=spare), graph.mass)
         del spare
         values, recipe = _rayleigh_ritz(grams, columns)
-        known, grams = [blocks.mix(backend, x, recipe, None, None)], recipe.T @ grams @ recipe
-        del x
+        return values, [blocks.mix(backend, x, recipe, None, None)], recipe.T @ grams @ recipe
+
+    def _improve(
+        self, level: int, values: Array, first: list[Array], grams: Array, count: int, steps: int, tol: float
+    ) -> Eigenpairs:
+        """Search along the preconditioned residuals and the last move, until the values settle."""
+        backend, graph, columns, known = self.backend, self.graphs[level], len(values), [first.pop()]
         for _ in range(steps):
             spare = graph.relax(backend, known[0], shifts=values)
             new = self.pieces[level].remove_from(self._cycle(level, spare), spare)
@@ -197,13 +204,15 @@ class _Multilevel:
             return (self.inverse @ sources).astype(np.float32)
         parent, coarser = self.parents[level], self.graphs[level + 1]
         x, spare = self._smooth(graph, None, sources, None)
-        left = graph.relax(backend, x, sources, out=spare)
-        coarse = tables.sums(backend, parent, coarser.size, left).astype(np.float32)
+        coarse = tables.sums(backend, parent, coarser.size, graph.relax(backend, x, sources, out=spare))
+        del spare
+        coarse = coarse.astype(np.float32)
         move = self._cycle(level + 1, coarse)
         if level + 1 < len(self.parents):  # A second visit keeps the rate from falling with depth.
             move += self._cycle(level + 1, coarser.relax(backend, move, coarse, out=coarse))
         move *= _OVERCORRECTION
-        x += tables.paint(backend, parent, move, 0, out=spare)
+        del coarse
+        x += (spare := tables.paint(backend, parent, move, 0))
         return self._smooth(graph, x, sources, spare)[0]
 
 
