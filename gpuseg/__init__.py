@@ -22,14 +22,8 @@ __all__ = [
     "spectral",
 ]
 
-_FUNCTION_HOMES = {
-    "bayesian_matting": "gpuseg.algorithms.matting",
-    "felzenszwalb": "gpuseg.algorithms.felzenszwalb",
-    "fuzzy_cmeans": "gpuseg.algorithms.fuzzy",
-    "density_peaks": "gpuseg.algorithms.dpc",
-    "normalized_cut": "gpuseg.algorithms.ncut",
-    "release_memory": "gpuseg.backend",
-}
+_METHODS = "bayesian_matting", "density_peaks", "felzenszwalb", "fuzzy_cmeans", "normalized_cut"
+_FUNCTION_HOMES = dict.fromkeys(_METHODS, "gpuseg.methods") | {"release_memory": "gpuseg.backend"}
 
 if TYPE_CHECKING:
     from gpuseg import cluster, io, matting, metrics, regions, spectral
@@ -44,7 +38,7 @@ else:
     def __getattr__(name: str) -> object:
         if name in _FUNCTION_HOMES:
             return getattr(import_module(_FUNCTION_HOMES[name]), name)
-        if name in __all__:
+        if name in __all__ or name == "torch":  # Not in `__all__`, which must work without torch.
             return import_module(f"gpuseg.{name}")
         raise AttributeError(f"module 'gpuseg' has no attribute {name!r}")
 

@@ -203,5 +203,5 @@ def test_the_blur_equals_scipys_bit_for_bit(backend, shape, sigma):
 def test_lab_equals_skimages(backend, dtype, tolerance):
     rgb = np.random.default_rng(0).integers(256, size=(20, 20, 3), dtype=np.uint8)
     rgb[0] //= 30
-    lab = color.lab(backend, Image(backend.xp.asarray(rgb), None, 0, 255), dtype)
+    lab = color.lab(backend, Image(backend.xp.asarray(rgb), None, 0, 255, (0, 1), 2), dtype)
     assert_allclose(backend.to_host(lab), skimage.color.rgb2lab(rgb) / 100, atol=tolerance)

@@ -121,7 +121,8 @@ def test_texture_parts_stripes_of_one_mean():
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"working_size": 2000}, {"working_size": 4500}, {"method": "kway", "n_segments": 3}]
+    "options",
+    [{}, {"working_size": 2000}, {"working_size": 4500}, {"method": "kway", "n_segments": 3}],
 )
 def test_a_callers_contours_decide(options):
     y, x = np.indices((120, 150))

@@ -20,6 +20,11 @@ def threshold_for(detail: Any) -> float:
     return -0.6 * math.log(arguments.number("detail", detail, 1e-6, 1e6))
 
 
+def footprint(shape: tuple[int, ...], channels: int) -> float:
+    """Return the bytes for each pixel that the smaller copies and the labels take."""
+    return 6 + 1.4 * channels
+
+
 def is_flat(backend: Backend, image: Image) -> bool:
     """Return whether all the pixels that count, if any, have one colour."""
     table = image.pixels.reshape(image.size, -1)

@@ -5,9 +5,10 @@ from gpuseg.backend.compaction import positions
 from gpuseg.backend.cpu import CpuBackend
 from gpuseg.backend.cuda import CudaBackend
 from gpuseg.backend.device import release_memory
-from gpuseg.backend.exchange import Call, enter
+from gpuseg.backend.exchange import Call, enter, is_dask, on_host
 from gpuseg.backend.jit import f32, i64, inline, jit, prefetch, u64
 from gpuseg.backend.kernel import CudaFile
+from gpuseg.backend.memory import TooLarge
 
 __all__ = [
     "Array",
@@ -17,11 +18,14 @@ __all__ = [
     "CudaBackend",
     "CudaFile",
     "Stage",
+    "TooLarge",
     "enter",
     "f32",
     "i64",
     "inline",
+    "is_dask",
     "jit",
+    "on_host",
     "positions",
     "prefetch",
     "release_memory",

@@ -6,6 +6,8 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -17,6 +19,18 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _CHUNK_COST = 1 << 18  # Long enough to hide the call from Python, short enough for Ctrl-C.
+
+_is_alone = ContextVar("is_alone", default=False)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep this thread's calls on this thread, because others have the remaining cores."""
+    token = _is_alone.set(True)
+    try:
+        yield
+    finally:
+        _is_alone.reset(token)
 
 
 def thread_count() -> int:
@@ -42,7 +56,7 @@ class CpuBackend(Backend):
     xp = np
 
     def __init__(self) -> None:
-        self.threads = thread_count()
+        self.threads = 1 if _is_alone.get() else thread_count()
         self._pool = ThreadPoolExecutor(self.threads, thread_name_prefix="gpuseg")
 
     def __enter__(self) -> Self:

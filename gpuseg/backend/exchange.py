@@ -87,9 +87,8 @@ class Call:
             cupy = cuda.import_cupy()
             with cupy.cuda.Device(home):
                 return cupy.asarray(result)
-        dask = sys.modules.get("dask.array")
-        if dask is not None and isinstance(leader, dask.Array):
-            return dask.from_array(result, name=False)
+        if is_dask(leader):
+            return sys.modules["dask.array"].from_array(result, name=False)
         return result
 
     def give_sparse(self, rows: Array, columns: Array, values: Array, size: int) -> Any:
@@ -119,6 +118,17 @@ class _Stream:
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.handle
+
+
+def on_host(array: Any, name: str) -> Array:
+    """Return the argument `name` in NumPy."""
+    with enter(array, "cpu") as call:
+        return call.take(array, name)
+
+
+def is_dask(array: Any) -> bool:
+    dask = sys.modules.get("dask.array")
+    return dask is not None and isinstance(array, dask.Array)
 
 
 def _is_tensor(array: Any) -> bool:

@@ -1,13 +1,15 @@
 """The ``gpuseg`` command."""
 
+import logging
+import signal
 import sys
 
 import typer
 
-from gpuseg.cli import demo, info, matte, score, segment
+from gpuseg.cli import console, demo, info, matte, score, segment
 
 app = typer.Typer(
-    help="Fast classical image segmentation, on CUDA and on the CPU.",
+    help="Fast classical image segmentation and matting, on CUDA and on the CPU.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -28,8 +30,11 @@ for command in (
 
 def main() -> None:
     """Run the command line. A problem with the input or the machine is one line and status 1."""
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # Its faults become our one line.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # Removes partial files.
     try:
         app(prog_name="gpuseg")
-    except (OSError, ValueError, TypeError, RuntimeError, MemoryError) as error:
-        message = " ".join(str(error).splitlines()) or type(error).__name__
-        sys.exit(f"gpuseg: {message}")
+    except console.EXPECTED_ERRORS as error:
+        sys.exit(f"gpuseg: {console.as_text(error)}")
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,6 +1,7 @@
 """``gpuseg demo``."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -9,9 +10,19 @@ from typer import Option
 
 import gpuseg
 from gpuseg import io
+from gpuseg.backend import Array
 from gpuseg.backend.device import choose_gpu, describe
-from gpuseg.cli import files, options
+from gpuseg.cli import console, options, paths, pictures
 from gpuseg.io.writing import PICTURE_SUFFIXES
+
+# A rough outline of the astronaut, as (x, y).
+_OUTLINE = (
+    *((55, 520), (25, 460), (20, 400), (28, 330), (50, 270), (75, 236), (112, 208), (115, 185)),
+    *((135, 157), (180, 148), (178, 128), (156, 102), (155, 65), (188, 35), (205, 20), (235, 15)),
+    *((285, 38), (300, 72), (296, 105), (270, 136), (258, 172), (288, 200), (305, 235), (338, 260)),
+    *((356, 305), (364, 346), (410, 343), (465, 368), (492, 415), (497, 452), (520, 490)),
+)
+_CAPTION = 28
 
 
 def demo(
@@ -20,20 +31,63 @@ def demo(
     ),
     device: options.Device = None,
 ) -> None:
-    """Segment a photograph that comes with scikit-image, and write a picture of the result."""
+    """Run the five methods on a photograph that comes with scikit-image, and picture them."""
     from skimage.data import astronaut
 
-    files.check_outputs([], [(output, PICTURE_SUFFIXES)])
-    photo = astronaut()
-    print(f"device: {describe(choose_gpu(device))}", flush=True)
-    seconds = []
-    for _ in range(2):
-        start = time.perf_counter()
-        labels = gpuseg.felzenszwalb(photo, device=device)
-        seconds.append(time.perf_counter() - start)
-    print(
-        f"felzenszwalb: {labels.max()} regions in {seconds[1] * 1000:.0f} ms for "
-        f"{labels.size / 1e6:.2f} MP ({seconds[0]:.1f} s the first time, preparing the kernels)"
-    )
-    io.write_image(output, np.hstack([photo, gpuseg.regions.overlay(labels, photo, device=device)]))
-    print(f"wrote {output}")
+    paths.check_outputs([], [paths.Output(output, PICTURE_SUFFIXES)])
+    photo, trimap = astronaut(), _trimap()
+    console.say(f"device: {describe(choose_gpu(device))}")
+    console.say("A method's first run compiles its kernels, which are then kept.")
+
+    def regions(labels: Array) -> Array:
+        return pictures.overlay(labels, photo // 2 + pictures.mean_colours(labels, photo) // 2)
+
+    def cut_out(matte: Array) -> Array:
+        return np.uint8(
+            255 * gpuseg.matting.composite(matte.foreground, matte.alpha, (0.2, 0.6, 0.7))
+        )
+
+    methods: dict[str, tuple[Callable[[], Array], Callable[[Array], Array]]] = {
+        "felzenszwalb": (lambda: gpuseg.felzenszwalb(photo, device=device), regions),
+        "normalized_cut": (lambda: gpuseg.normalized_cut(photo, device=device), regions),
+        "density_peaks": (lambda: gpuseg.density_peaks(photo, device=device), regions),
+        "fuzzy_cmeans": (
+            lambda: gpuseg.fuzzy_cmeans(photo, 5, device=device).labels,
+            lambda labels: pictures.mean_colours(labels, photo),
+        ),
+        "bayesian_matting": (
+            lambda: gpuseg.bayesian_matting(photo, trimap, device=device),
+            cut_out,
+        ),
+    }
+    panels = {"photograph (NASA)": photo}
+    for name, (run, draw) in methods.items():
+        (first, _), (warm, result) = _timed(run), _timed(run)
+        console.say(f"{name}: {warm * 1000:.0f} ms for 0.26 MP ({first:.1f} s the first time)")
+        panels[name] = draw(result)
+    captioned = [_captioned(name, panel) for name, panel in panels.items()]
+    io.write_image(output, np.vstack([np.hstack(captioned[:3]), np.hstack(captioned[3:])]))
+    console.say(f"wrote {output}")
+
+
+def _timed(run: Callable[[], Array]) -> tuple[float, Array]:
+    start = time.perf_counter()
+    result = run()
+    return time.perf_counter() - start, result
+
+
+def _trimap() -> Array:
+    from PIL import Image, ImageDraw
+
+    trimap = Image.new("L", (512, 512))
+    ImageDraw.Draw(trimap).polygon([*_OUTLINE, (520, 520)], fill=255)
+    ImageDraw.Draw(trimap).line(_OUTLINE, fill=128, width=16, joint="curve")
+    return np.asarray(trimap)
+
+
+def _captioned(name: str, panel: Array) -> Array:
+    from PIL import Image, ImageDraw
+
+    caption = Image.new("RGB", (panel.shape[1], _CAPTION), "white")
+    ImageDraw.Draw(caption).text((6, 3), name, "black", font_size=18)
+    return np.vstack([panel, np.asarray(caption)])

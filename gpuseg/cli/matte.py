@@ -1,5 +1,6 @@
 """``gpuseg matte``."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,16 +9,18 @@ from typer import Option
 
 import gpuseg
 from gpuseg import io
-from gpuseg.backend import Array, enter
-from gpuseg.cli import files, options
-from gpuseg.imaging.color import as_rgb8
-from gpuseg.imaging.inputs import find_channel_axis, take_image
+from gpuseg.backend import Array, is_dask
+from gpuseg.cli import masks, options, paths, pictures
+from gpuseg.cli.batches import Batch, Summary
+from gpuseg.cli.paths import Job, Output
+from gpuseg.imaging.inputs import find_layout
+from gpuseg.io.reading import read_picture
 from gpuseg.io.writing import PICTURE_SUFFIXES, TRANSPARENT_SUFFIXES
 
 
+@options.flattened
 def matte(
-    source: options.Input,
-    output: Annotated[Path, Option("--output", "-o", help="The RGBA cut-out, or the composite.")],
+    batch: Batch,
     trimap: Annotated[
         Path | None, Option(help="Black background, white subject, grey unknown.")
     ] = None,
@@ -32,67 +35,74 @@ def matte(
     alpha: Annotated[Path | None, Option(help="Also write alpha as a grey picture.")] = None,
     solver: Annotated[str, Option(help="posterior, or map as published.")] = "posterior",
     refine: Annotated[bool, Option(help="Let sure pixels guide unsure ones.")] = True,
-    channel_axis: options.ChannelAxis = "auto",
-    data_range: options.DataRange = None,
-    device: options.Device = None,
 ) -> None:
-    """Cut a subject out, with soft edges, by Bayesian matting."""
+    """Cut a subject out with soft edges, as RGBA or over a background, by Bayesian matting."""
     if (trimap is not None) + (mask is not None) + screen != 1:
         raise ValueError("matte needs exactly one of --trimap, --mask and --screen")
-    files.check_outputs(
-        [source, trimap, mask, Path(background) if background else None],
-        [
-            (output, PICTURE_SUFFIXES if background else TRANSPARENT_SUFFIXES),
-            (alpha, PICTURE_SUFFIXES),
-        ],
-    )
-    image, axis = files.read_picture(source, channel_axis)
-    common: dict[str, Any] = {"channel_axis": axis, "data_range": data_range, "device": device}
-    if trimap is not None:
-        known = io.read_image(trimap)
-    elif mask is not None:
-        known = gpuseg.matting.trimap_from_mask(_read_subject(mask), width, device=device)
-    else:
-        known = gpuseg.matting.trimap_from_screen(image, width, **common)
-    backdrop = None if background is None else _read_background(background, known.shape[:2])
+    own: dict[str, Any] = {"solver": solver, "refine": refine}
 
-    settings: dict[str, Any] = {"solver": solver, "refine": refine}
-    result = gpuseg.bayesian_matting(image, known, **settings, **common)
-    front = _as_rgb(result.foreground, find_channel_axis(image.shape, axis, "image"))
-    if backdrop is None:
-        opacity = np.rint(result.alpha[..., None] * 255) / 255
-        picture = np.concatenate([front * (opacity > 0), opacity], axis=-1)  # Nothing stays hidden.
-    else:
-        picture = gpuseg.matting.composite(
-            front, result.alpha, backdrop, channel_axis=-1, device=device
+    def work(job: Job, image: Array, reading: dict[str, Any]) -> Summary:
+        if trimap is not None:
+            above = 0 if is_dask(image) else math.inf
+            known = read_picture(paths.companion(trimap, job.source), None, above).pixels
+        elif mask is not None:
+            subject = masks.read_subject(paths.companion(mask, job.source))
+            known = gpuseg.matting.trimap_from_mask(subject, width, device=batch.device)
+        else:
+            known = gpuseg.matting.trimap_from_screen(image, width, **reading)
+        shape, axis = find_layout(image, reading["channel_axis"], "image")
+        behind = [] if background is None else [_read_background(background, shape)]
+        result = gpuseg.bayesian_matting(image, known, **own, **reading)
+        front = result.foreground
+        front = front[..., None] if axis is None else np.moveaxis(front, axis, -1)
+        picture = _compose(front, result.alpha[..., None], *behind)
+        io.write_image(job.outputs["output"], picture, like=job.source)
+        if alpha is not None:
+            io.write_image(job.outputs["alpha"], result.alpha, like=job.source)
+        # In chunks, the mean would solve every tile again.
+        words = "done" if is_dask(image) else f"the subject covers {result.alpha.mean():.1%}"
+        note = "" if result.converged else " (some pixels reached the iteration limit)"
+        return words + note, {"converged": result.converged}
+
+    suffixes = PICTURE_SUFFIXES if background else TRANSPARENT_SUFFIXES
+    outputs = {
+        "output": Output(batch.output, suffixes, batch.ending("png")),
+        "alpha": Output(alpha, PICTURE_SUFFIXES, "-alpha.png"),
+    }
+    batch.run(work, outputs, [trimap, mask, Path(background) if background else None])
+
+
+def _compose(front: Array, *others: Array) -> Array:
+    """Return uint8 RGBA, or RGB if there is a background, from channels-last arrays."""
+    if not is_dask(front):
+        return _compose_block(front, *others)
+    from gpuseg.chunked.scenes import as_dask
+
+    plane = front.chunks[:2]
+    others = tuple(as_dask(each, "layer").rechunk((*plane, -1)) for each in others)
+    chunks = *plane, (5 - len(others),)
+    return front.map_blocks(_compose_block, *others, chunks=chunks, meta=np.empty((0,) * 3, "u1"))
+
+
+def _compose_block(front: Array, alpha: Array, behind: Array | None = None) -> Array:
+    front = front[..., :3] if front.shape[-1] >= 3 else front[..., :1]
+    if behind is not None:
+        return np.rint(alpha * 255 * front + (1 - alpha) * behind).astype(np.uint8)
+    picture = np.empty((*alpha.shape[:2], 4), np.uint8)
+    for rows in (slice(top, top + 16) for top in range(0, len(alpha), 16)):  # Within the cache.
+        picture[rows, :, :3], picture[rows, :, 3:] = (
+            front[rows] * 255 + 0.5,
+            alpha[rows] * 255 + 0.5,
         )
-    io.write_image(output, picture)
-    if alpha is not None:
-        io.write_image(alpha, result.alpha)
-    note = "" if result.converged else " (some pixels reached the iteration limit)"
-    print(f"{output}: the subject covers {result.alpha.mean():.1%}{note}")
-
-
-def _as_rgb(values: Array, channel_axis: int | None) -> Array:
-    bands = values[..., None] if channel_axis is None else np.moveaxis(values, channel_axis, -1)
-    return bands[..., :3] if bands.shape[-1] >= 3 else bands[..., [0, 0, 0]]
-
-
-def _read_subject(path: Path) -> Array:
-    """Read a mask. In a cut-out, the subject is whatever is not transparent."""
-    picture = io.read_image(path)
-    if np.ma.isMaskedArray(picture):
-        return ~np.atleast_3d(picture.mask)[..., 0]
+    picture.view(np.uint32)[picture[..., 3:] == 0] = 0  # Nothing stays hidden in the file.
     return picture
 
 
 def _read_background(name: str, shape: tuple[int, ...]) -> Array:
-    """Return a colour, or a picture scaled and cropped to cover `shape`."""
+    """Return uint8 RGB: a colour, or a picture scaled and cropped to cover `shape`."""
     from PIL import Image, ImageColor, ImageOps
 
     if not Path(name).suffix and not Path(name).exists():
-        return np.array(ImageColor.getrgb(name)[:3]) / 255
-    picture, axis = files.read_picture(Path(name))
-    with enter(picture, "cpu") as call:
-        rgb = as_rgb8(call.backend, take_image(call, picture, axis))
-    return np.asarray(ImageOps.fit(Image.fromarray(rgb), (shape[1], shape[0]))) / 255
+        return np.broadcast_to(np.array(ImageColor.getrgb(name)[:3], np.uint8), (*shape, 3))
+    rgb = pictures.as_rgb8(*read_picture(Path(name)))
+    return np.asarray(ImageOps.fit(Image.fromarray(rgb), (shape[1], shape[0])))

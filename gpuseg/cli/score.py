@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument
 
 from gpuseg import io
-from gpuseg.cli import files, options
+from gpuseg.cli import masks, options
 
 _MEASURES = (
     *("covering", "probabilistic_rand_index", "variation_of_information"),
@@ -27,7 +27,7 @@ def score(
 
     ours = io.read_labels(labels)
     theirs = [truth for path in truths for truth in io.read_truths(path)]
-    counted = None if mask is None else files.read_mask(mask)
+    counted = None if mask is None else masks.read_mask(mask)
     scores = {
         name: getattr(metrics, name)(ours, theirs, mask=counted, device=device)
         for name in _MEASURES

@@ -1,123 +1,152 @@
 """The segmenting commands."""
 
-import sys
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from typer import Option
 
 import gpuseg
 from gpuseg import io
-from gpuseg.backend import Array
-from gpuseg.cli import files, options
-from gpuseg.io.writing import ARRAY_SUFFIXES, LABEL_SUFFIXES, PICTURE_SUFFIXES, write_bands
+from gpuseg.backend import Array, is_dask
+from gpuseg.cli import console, masks, options, paths, pictures
+from gpuseg.cli.batches import Batch, Summary
+from gpuseg.cli.paths import Job, Output
+from gpuseg.imaging.inputs import find_layout
+from gpuseg.imaging.scaling import WORKING_SIZE
+from gpuseg.io.writing import ARRAY_SUFFIXES, LABEL_SUFFIXES, PICTURE_SUFFIXES, write_array
+
+Segment = Callable[[Job, Array, dict[str, Any]], tuple[Array, Summary]]
+"""It is given the image and the keywords that all segmenters take, and returns the labels."""
 
 
+@dataclass(frozen=True)
+class Segmenting:
+    """The options of every segmenter."""
+
+    overlay: Annotated[Path | None, Option(help="Also write the image with its boundaries.")] = None
+    mean_color: Annotated[
+        Path | None, Option(help="Also write the image with each region in its mean colour.")
+    ] = None
+    mask: options.Mask = None
+    start_label: Annotated[int, Option(help="The first label. Masked pixels get one less.")] = 1
+
+    def run(self, batch: Batch, segment: Segment, **more: Output) -> None:
+        outputs = {
+            "output": Output(batch.output, LABEL_SUFFIXES, batch.ending("tif")),
+            "overlay": Output(self.overlay, PICTURE_SUFFIXES, "-overlay.png"),
+            "mean_color": Output(self.mean_color, PICTURE_SUFFIXES, "-mean.png"),
+        }
+        batch.run(lambda *given: self._work(segment, *given), outputs | more, [self.mask])
+
+    def _work(self, segment: Segment, job: Job, image: Array, reading: dict[str, Any]) -> Summary:
+        drawn = {"overlay": pictures.overlay, "mean_color": pictures.mean_colours}
+        drawn = {role: draw for role, draw in drawn.items() if role in job.outputs}
+        is_flat = drawn or job.outputs["output"].suffix.lower() == ".png"
+        if is_flat and len(find_layout(image, reading["channel_axis"], "image")[0]) > 2:
+            raise ValueError("a volume has no picture or PNG; use TIFF alone, or choose a --page")
+        mask = None
+        if self.mask is not None:
+            mask = masks.read_mask(paths.companion(self.mask, job.source), is_dask(image))
+        labels, summary = segment(
+            job, image, reading | {"mask": mask, "start_label": self.start_label}
+        )
+        io.write_labels(job.outputs["output"], labels, like=job.source)
+        if drawn:
+            rgb = pictures.as_rgb8(image, reading["channel_axis"], reading["data_range"], mask)
+        for role, draw in drawn.items():
+            io.write_image(job.outputs[role], draw(labels - self.start_label, rgb), like=job.source)
+        return summary
+
+
+def _regions_by(method: Callable[..., Array], *args: Any, **own: Any) -> Segment:
+    def segment(job: Job, image: Array, common: dict[str, Any]) -> tuple[Array, Summary]:
+        labels = method(image, *args, **own, **common)
+        count = int(labels.max()) - common["start_label"] + 1
+        return labels, (f"{count} regions", {"regions": count})
+
+    return segment
+
+
+@options.flattened
 def felzenszwalb(
-    source: options.Input,
-    output: options.Labels,
+    batch: Batch,
+    shared: Segmenting,
     scale: Annotated[float, Option(help="k, in 0-255 units. Larger gives larger regions.")] = 300,
     sigma: Annotated[float, Option(help="The blur applied first, in pixels.")] = 0.8,
     min_size: Annotated[int, Option(help="Smaller regions join a neighbour.")] = 20,
-    connectivity: Annotated[int | None, Option(help="4 or 8 neighbours. Default: 8.")] = None,
+    connectivity: Annotated[int | None, Option(help="4 or 8; for a volume 6, 18 or 26.")] = None,
     color_space: Annotated[str, Option(help="native or lab.")] = "native",
-    overlay: options.Overlay = None,
-    mask: options.Mask = None,
-    channel_axis: options.ChannelAxis = "auto",
-    data_range: options.DataRange = None,
-    start_label: options.StartLabel = 1,
-    device: options.Device = None,
+    spacing: options.Spacing = None,
 ) -> None:
     """Segment by Felzenszwalb and Huttenlocher's graph method."""
-    settings: dict[str, Any] = {"connectivity": connectivity, "color_space": color_space}
-    method = partial(gpuseg.felzenszwalb, scale=scale, sigma=sigma, min_size=min_size, **settings)
-    _run(method, source, output, overlay, mask, channel_axis, data_range, start_label, device)
+    own = {"connectivity": connectivity, "color_space": color_space, "spacing": spacing}
+    shared.run(batch, _regions_by(gpuseg.felzenszwalb, scale, sigma, min_size, **own))
 
 
+@options.flattened
 def ncut(
-    source: options.Input,
-    output: options.Labels,
+    batch: Batch,
+    shared: Segmenting,
     n_segments: Annotated[int | None, Option(help="Exactly this many regions.")] = None,
-    overlay: options.Overlay = None,
-    mask: options.Mask = None,
-    channel_axis: options.ChannelAxis = "auto",
-    data_range: options.DataRange = None,
-    start_label: options.StartLabel = 1,
-    device: options.Device = None,
+    detail: options.Detail = 1.0,
+    method: Annotated[str, Option(help="boundary, kway or recursive.")] = "boundary",
+    affinity: Annotated[
+        str, Option(help="contour, lab, intensity, rgb, hsv, texture or position.")
+    ] = "contour",
+    working_size: options.WorkingSize = WORKING_SIZE,
+    rng: options.Rng = 0,
 ) -> None:
     """Segment by Normalized Cuts."""
-    method = partial(gpuseg.normalized_cut, n_segments=n_segments)
-    _run(method, source, output, overlay, mask, channel_axis, data_range, start_label, device)
+    own = {"method": method, "affinity": affinity, "detail": detail, "working_size": working_size}
+    shared.run(batch, _regions_by(gpuseg.normalized_cut, n_segments, rng=rng, **own))
 
 
+@options.flattened
 def dpc(
-    source: options.Input,
-    output: options.Labels,
+    batch: Batch,
+    shared: Segmenting,
     n_clusters: Annotated[int | None, Option(help="Exactly this many regions.")] = None,
-    overlay: options.Overlay = None,
-    mask: options.Mask = None,
-    channel_axis: options.ChannelAxis = "auto",
-    data_range: options.DataRange = None,
-    start_label: options.StartLabel = 1,
-    device: options.Device = None,
+    detail: options.Detail = 1.0,
+    recipe: Annotated[str, Option(help="improved or paper.")] = "improved",
+    working_size: options.WorkingSize = WORKING_SIZE,
 ) -> None:
     """Segment by density peaks."""
-    method = partial(gpuseg.density_peaks, n_clusters=n_clusters)
-    _run(method, source, output, overlay, mask, channel_axis, data_range, start_label, device)
+    own = {"detail": detail, "recipe": recipe, "working_size": working_size}
+    shared.run(batch, _regions_by(gpuseg.density_peaks, n_clusters, **own))
 
 
+@options.flattened
 def fcm(
-    source: options.Input,
-    output: options.Labels,
+    batch: Batch,
+    shared: Segmenting,
     n_clusters: Annotated[int, Option(help="The number of classes.")],
     method: Annotated[str, Option(help="rrfcm, fcm, flicm, frfcm, or a comparator.")] = "rrfcm",
     m: Annotated[float, Option("--m", help="The fuzzifier, above 1.")] = 2.0,
     max_iter: Annotated[int, Option(help="The most passes to make.")] = 100,
     tol: Annotated[float, Option(help="The move, in standard deviations, that ends it.")] = 1e-3,
+    window: Annotated[int | None, Option(help="RRFCM's odd window. Default: by the noise.")] = None,
+    spacing: options.Spacing = None,
     rng: options.Rng = 0,
-    membership: Annotated[Path | None, Option(help="Also write memberships: .tif or .npy.")] = None,
-    overlay: options.Overlay = None,
-    mask: options.Mask = None,
-    channel_axis: options.ChannelAxis = "auto",
-    data_range: options.DataRange = None,
-    start_label: options.StartLabel = 1,
-    device: options.Device = None,
+    membership: Annotated[
+        Path | None, Option(help="Also write memberships: .tif, .npy or .zarr.")
+    ] = None,
 ) -> None:
     """Sort pixels into colour classes by RRFCM or fuzzy c-means."""
-    files.check_outputs([source, mask, output, overlay], [(membership, ARRAY_SUFFIXES)])
+    own: dict[str, Any] = {"method": method, "m": m, "max_iter": max_iter, "tol": tol, "rng": rng}
+    own |= {"window": window, "spacing": spacing}
 
-    def segment(image: Array, **common: Any) -> Array:
-        result = gpuseg.fuzzy_cmeans(
-            image, n_clusters, method=method, m=m, max_iter=max_iter, tol=tol, rng=rng, **common
-        )
+    def segment(job: Job, image: Array, common: dict[str, Any]) -> tuple[Array, Summary]:
+        result = gpuseg.fuzzy_cmeans(image, n_clusters, **own, **common)
         if tol and not result.converged:
-            print(f"gpuseg: the centres were still moving after {max_iter} passes", file=sys.stderr)
+            console.remark(f"{job.source}: the centres were still moving after {max_iter} passes")
         if membership is not None:
-            write_bands(membership, result.membership())
-        return result.labels
+            axis = find_layout(image, common["channel_axis"], "image")[1]
+            shares = np.moveaxis(result.membership(), -1 if axis is None else axis, -1)
+            write_array(job.outputs["membership"], shares, has_bands=True, like=job.source)
+        facts = {"centers": np.asarray(result.centers).tolist(), "converged": result.converged}
+        return result.labels, (f"{n_clusters} classes after {result.n_iter} passes", facts)
 
-    _run(segment, source, output, overlay, mask, channel_axis, data_range, start_label, device)
-
-
-def _run(
-    method: Callable[..., Array],
-    source: Path,
-    output: Path,
-    overlay: Path | None,
-    mask: Path | None,
-    channel_axis: str,
-    data_range: tuple[float, float] | None,
-    start_label: int,
-    device: str | None,
-) -> None:
-    files.check_outputs([source, mask], [(output, LABEL_SUFFIXES), (overlay, PICTURE_SUFFIXES)])
-    image, axis = files.read_picture(source, channel_axis)
-    counted = None if mask is None else files.read_mask(mask)
-    common: dict[str, Any] = {"channel_axis": axis, "data_range": data_range, "device": device}
-    labels = method(image, mask=counted, start_label=start_label, **common)
-    io.write_labels(output, labels)
-    if overlay is not None:
-        io.write_image(overlay, gpuseg.regions.overlay(labels, image, mask=counted, **common))
-    print(f"{output}: {int(labels.max()) - start_label + 1} regions")
+    shared.run(batch, segment, membership=Output(membership, ARRAY_SUFFIXES, "-membership.tif"))

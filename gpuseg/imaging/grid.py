@@ -8,13 +8,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuseg.backend import Array
+from gpuseg.backend import Array, TooLarge, memory
 from gpuseg.imaging import arguments
 
 # For each connectivity, along how many axes a neighbour may differ.
 _REACH = {2: {4: 1, 8: 2}, 3: {6: 1, 18: 2, 26: 3}}
 _PLANAR = [(0, 0, 1), (0, 1, 0), (0, 1, 1), (0, 1, -1)]  # scikit-image's order.
 _ACROSS = [(1, dy, dx) for dy, dx in itertools.product((0, 1, -1), repeat=2)]
+
+
+def neighbour_offsets(axes: int, connectivity: int | None) -> Array:
+    """Return the `Grid.offsets` of a picture or a volume."""
+    choices = _REACH[axes]
+    if connectivity is None:
+        connectivity = max(choices)
+    reach = choices[arguments.one_of("connectivity", connectivity, choices)]
+    candidates = _PLANAR if axes == 2 else _PLANAR + _ACROSS
+    return np.array([each for each in candidates if np.count_nonzero(each) <= reach], np.int64)
 
 
 @dataclass(frozen=True)
@@ -27,19 +37,14 @@ class Grid:
     @classmethod
     def of(cls, shape: tuple[int, ...], connectivity: int | None) -> Grid:
         """Return the grid of a picture or volume. None connects all touching pixels."""
-        choices = _REACH[len(shape)]
-        if connectivity is None:
-            connectivity = max(choices)
-        reach = choices[arguments.one_of("connectivity", connectivity, choices)]
-        candidates = _PLANAR if len(shape) == 2 else _PLANAR + _ACROSS
-        offsets = [offset for offset in candidates if np.count_nonzero(offset) <= reach]
+        offsets = neighbour_offsets(len(shape), connectivity)
         if math.prod(shape) > (most := (arguments.INDEX_LIMIT - 1) // len(offsets)):
-            raise ValueError(
-                f"the image has {math.prod(shape):,} pixels and the limit with {connectivity} "
-                f"neighbours is {most:,}; crop or shrink it"
+            raise TooLarge(
+                f"the image has {math.prod(shape):,} pixels and the limit with {2 * len(offsets)} "
+                f"neighbours is {most:,}; for Felzenszwalb, {memory.CHUNKED_REMEDY}"
             )
         depth, height, width = (1, *shape)[-3:]
-        return cls((depth, height, width), np.array(offsets, np.int64))
+        return cls((depth, height, width), offsets)
 
     @classmethod
     def of_faces(cls, shape: tuple[int, ...]) -> Grid:
@@ -55,3 +60,8 @@ class Grid:
         """Each direction's offset in flat pixel numbers."""
         _, height, width = self.shape
         return self.offsets @ np.array([height * width, width, 1])
+
+    def nearness(self, spacing: tuple[float, ...]) -> Array:
+        """Return each direction's length among square voxels, over its length with `spacing`."""
+        stretched = self.offsets * np.array((1, *spacing)[-3:])
+        return np.linalg.norm(self.offsets, axis=1) / np.linalg.norm(stretched, axis=1)

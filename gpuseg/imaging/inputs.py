@@ -9,15 +9,16 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from gpuseg.backend import Array, Backend, Call
+from gpuseg.backend import Array, Backend, Call, TooLarge, memory
 from gpuseg.imaging import arguments
+from gpuseg.imaging.ranges import DataRange, Extremes, Scale, checked_range
 
 ChannelAxis: TypeAlias = int | Literal["auto"] | None
-DataRange: TypeAlias = tuple[float, float] | None
+ShapeCheck: TypeAlias = Callable[[tuple[int, ...]], object]
+Footprint: TypeAlias = Callable[[tuple[int, ...], int], float]
+"""From a picture's shape and channel count to the bytes that a method needs for each pixel."""
 
-FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)
 _MOST_AUTO_CHANNELS = 4
-_LARGEST_INTENSITY = 1e15  # Squares of intensities must stay finite in float32.
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,13 @@ class Image:
     span: float
     bounds: tuple[float, float]  # The least and the greatest intensity.
     channel_axis: int | None  # Where the caller's array had its channels.
+
+    @classmethod
+    def of(
+        cls, backend: Backend, bands: Array, mask: Array | None, scale: Scale, axis: int | None
+    ) -> Image:
+        pixels = as_pixels(backend, bands[..., : scale.channels])
+        return cls(pixels, mask, scale.low, scale.span, scale.bounds, axis)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -50,32 +58,23 @@ def take_image(
     channel_axis: ChannelAxis = "auto",
     data_range: DataRange = None,
     mask: Any = None,
-    check_shape: Callable[[tuple[int, ...]], object] | None = None,
+    check_shape: ShapeCheck | None = None,
+    footprint: Footprint | None = None,
+    remedy: str = memory.CHUNKED_REMEDY,
 ) -> Image:
     """Apply every input rule to `image`, without copying it if its layout and dtype suit.
 
-    `check_shape` may refuse the picture's shape before any pixel is read or moved.
+    `check_shape` and `footprint` may refuse the picture before any pixel is read or moved.
     """
-    backend = call.backend
-    given_range = None if data_range is None else _given_range(data_range)
-    pixels, mask = take_bands(call, image, "image", channel_axis, mask, check_shape)
-    counted = counted_values(backend, pixels, mask)
-    if pixels.shape[-1] == 4:
-        least, greatest = finite_extremes(backend, counted[..., 3], "image")
-        if least == greatest:
-            pixels, counted = pixels[..., :3], counted[..., :3]
-    least, greatest = finite_extremes(backend, counted, "image")
-    low, span = given_range or _guess_range(least, greatest, pixels.dtype)
-    if not math.isfinite(span + 1 / span) or max(greatest - low, low - least) > (
-        _LARGEST_INTENSITY * span
-    ):
-        raise ValueError(
-            f"image values {least:g} to {greatest:g} cannot be scaled by the data_range "
-            f"{low:g} to {low + span:g}; mask no-data values, or pass a data_range that fits"
-        )
-    bounds = (least - low) / span, (greatest - low) / span
-    axis = find_channel_axis(shape_of(image), channel_axis, "image")
-    return Image(as_pixels(backend, pixels), mask, low, span, bounds, axis)
+    backend, given = call.backend, checked_range(data_range)
+    image = image if hasattr(image, "shape") else call.take(image, "image")
+    shape, axis = find_layout(image, channel_axis, "image")
+    if footprint is not None:
+        needed = math.prod(shape) * footprint(shape, 1 if axis is None else image.shape[axis])
+        memory.check_room(backend, needed, f"an image of {math.prod(shape):,} pixels", remedy)
+    bands, mask = take_bands(call, image, "image", channel_axis, mask, check_shape)
+    scale = Scale.of([survey(backend, bands, mask, "image")], bands.shape[-1], bands.dtype, given)
+    return Image.of(backend, bands, mask, scale, axis)
 
 
 def take_bands(
@@ -84,21 +83,34 @@ def take_bands(
     name: str,
     channel_axis: ChannelAxis,
     mask: Any,
-    check_shape: Callable[[tuple[int, ...]], object] | None = None,
+    check_shape: ShapeCheck | None = None,
 ) -> tuple[Array, Array | None]:
     """Return a channels-last view of `image`, and `mask` joined with the image's own."""
-    if not hasattr(image, "shape"):
-        image = call.take(image, name)
-    axis = find_channel_axis(tuple(image.shape), channel_axis, name)
-    shape = tuple(length for index, length in enumerate(image.shape) if index != axis)
-    if 0 in image.shape:
-        raise ValueError(f"{name} is empty: its shape is {tuple(image.shape)}")
+    image = image if hasattr(image, "shape") else call.take(image, name)
+    shape, axis = find_layout(image, channel_axis, name)
     check_size(name, shape)
     if check_shape is not None:
         check_shape(shape)
     pixels = call.take(image, name)
     pixels = pixels[..., None] if axis is None else call.backend.xp.moveaxis(pixels, axis, -1)
     return pixels, take_mask(call, mask, shape, unmasked(image, axis))
+
+
+def find_layout(
+    image: Any, channel_axis: ChannelAxis, name: str
+) -> tuple[tuple[int, ...], int | None]:
+    """Return the shape of `image` without its channels, and their axis."""
+    axis = find_channel_axis(tuple(image.shape), channel_axis, name)
+    if 0 in image.shape:
+        raise ValueError(f"{name} is empty: its shape is {tuple(image.shape)}")
+    return tuple(length for index, length in enumerate(image.shape) if index != axis), axis
+
+
+def survey(backend: Backend, bands: Array, mask: Array | None, name: str) -> list[Extremes]:
+    """Return the extremes of the pixels that count, if any. The last of four bands has its own."""
+    counted = counted_values(backend, bands, mask)
+    groups = [counted[..., :3], counted[..., 3]] if bands.shape[-1] == 4 else [counted]
+    return [finite_extremes(backend, group, name) for group in groups if group.size]
 
 
 def in_layout(backend: Backend, values: Array, channel_axis: int | None) -> Array:
@@ -110,14 +122,14 @@ def shape_of(array: Any) -> tuple[int, ...]:
     return tuple(array.shape if hasattr(array, "shape") else np.shape(array))
 
 
-def only_pictures(method: str) -> Callable[[tuple[int, ...]], None]:
+def only_pictures(method: str) -> ShapeCheck:
     """Return a `check_shape` that refuses volumes."""
 
     def check(shape: tuple[int, ...]) -> None:
         if len(shape) != 2:
             raise ValueError(
                 f"{method} takes a 2-D picture, not a volume of shape {shape}; pass one slice at "
-                "a time, or use felzenszwalb, FCM or RRFCM"
+                "a time (--page, for a file), or use felzenszwalb, FCM or RRFCM"
             )
 
     return check
@@ -130,10 +142,7 @@ def take_mask(call: Call, mask: Any, shape: tuple[int, ...], *others: Any) -> Ar
         if given is None:
             continue
         array = call.take(given.filled(0) if np.ma.isMaskedArray(given) else given, "mask")
-        if tuple(array.shape) != tuple(shape):
-            raise ValueError(
-                f"mask has shape {tuple(array.shape)}; it needs one value per pixel, {tuple(shape)}"
-            )
+        check_fits("mask", array.shape, shape)
         if array.dtype.kind == "f":
             finite_extremes(call.backend, array, "mask")
         joined = array != 0 if joined is None else joined & (array != 0)
@@ -142,12 +151,19 @@ def take_mask(call: Call, mask: Any, shape: tuple[int, ...], *others: Any) -> Ar
     return call.backend.xp.ascontiguousarray(joined)
 
 
+def check_fits(name: str, found: tuple[int, ...], shape: tuple[int, ...]) -> None:
+    if tuple(found) != tuple(shape):
+        raise ValueError(
+            f"{name} has shape {tuple(found)}; it needs one value per pixel, {tuple(shape)}"
+        )
+
+
 def check_size(name: str, shape: tuple[int, ...]) -> None:
     """Refuse an array whose pixels cannot be numbered in int32."""
     if math.prod(shape) >= arguments.INDEX_LIMIT:
-        raise ValueError(
-            f"{name} has {math.prod(shape):,} pixels and the limit is "
-            f"{arguments.INDEX_LIMIT - 1:,}; crop or shrink it"
+        raise TooLarge(
+            f"{name} has {math.prod(shape):,} pixels and the limit in memory is "
+            f"{arguments.INDEX_LIMIT - 1:,}; the five methods take more as a Dask array"
         )
 
 
@@ -207,24 +223,3 @@ def find_channel_axis(shape: tuple[int, ...], channel_axis: ChannelAxis, name: s
         )
     axis = arguments.integer("channel_axis", channel_axis, -ndim, ndim - 1)
     return None if ndim == 2 else axis % ndim
-
-
-def _given_range(data_range: Any) -> tuple[float, float]:
-    if np.shape(data_range) != (2,):
-        raise TypeError(f"data_range must be a pair (low, high), not {data_range!r}")
-    low, high = (arguments.number("data_range", end) for end in data_range)
-    if high <= low:
-        raise ValueError(f"data_range must have low below high, not {data_range!r}")
-    return low, high - low
-
-
-def _guess_range(least: float, greatest: float, dtype: np.dtype[Any]) -> tuple[float, float]:
-    """Return the low end and the span of the range that data with these extremes was made for."""
-    if dtype == np.uint8:
-        return 0.0, 1.0 if greatest <= 1 else 255.0
-    for full in FULL_SCALES:
-        if -full / 4 <= least and greatest <= full * 1.25:  # Resampling overshoots.
-            if least == greatest or greatest - least >= full / 16:
-                return 0.0, float(full)
-            break
-    return least, (greatest - least) or 1.0

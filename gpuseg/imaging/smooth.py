@@ -17,18 +17,19 @@ def radius_of(sigma: float) -> int:
     return int(4 * sigma + 0.5)
 
 
-def gaussian(backend: Backend, values: Array, sigma: float, mask: Array | None = None) -> Array:
+def gaussian(
+    backend: Backend, values: Array, sigma: float | tuple[float, ...], mask: Array | None = None
+) -> Array:
     """Blur every axis of `values` but the last, using `values` itself as scratch space.
 
     Masked pixels must hold zero, and get no weight. Without a mask, float64 results equal
     ``scipy.ndimage.gaussian_filter``'s bit for bit, which CuPy's own filter does not promise.
     """
-    radius = radius_of(sigma)
-    if radius == 0:
+    xp, sigmas = backend.xp, sigma if isinstance(sigma, tuple) else (sigma,) * (values.ndim - 1)
+    halves = {s: xp.asarray(_half_bell(s), values.dtype) for s in set(sigmas) if radius_of(s)}
+    if not halves:
         return values
-    xp = backend.xp
-    bell = np.exp(-0.5 / (sigma * sigma) * np.arange(-radius, radius + 1) ** 2)
-    taps = xp.asarray((bell / bell.sum())[radius:].astype(values.dtype))
+    taps = {axis: halves[s] for axis, s in enumerate(sigmas) if s in halves}
     values = _blur(backend, values, taps)
     if mask is not None:
         weight = _blur(backend, mask[..., None].astype(values.dtype), taps)
@@ -36,12 +37,17 @@ def gaussian(backend: Backend, values: Array, sigma: float, mask: Array | None =
     return values
 
 
-def _blur(backend: Backend, values: Array, taps: Array) -> Array:
+def _half_bell(sigma: float) -> Array:
+    radius = radius_of(sigma)
+    bell = np.exp(-0.5 / (sigma * sigma) * np.arange(-radius, radius + 1) ** 2)
+    return (bell / bell.sum())[radius:]
+
+
+def _blur(backend: Backend, values: Array, taps_by_axis: dict[int, Array]) -> Array:
     shape = values.shape
     source, target = values.reshape(-1), backend.xp.empty(values.size, values.dtype)
-    for axis, length in enumerate(shape[:-1]):
-        stride = math.prod(shape[axis + 1 :])
-        args = source, length, stride, taps, taps.size - 1, target
+    for axis, taps in taps_by_axis.items():
+        args = source, shape[axis], math.prod(shape[axis + 1 :]), taps, taps.size - 1, target
         backend.launch(blur_axis, values.size, *args, cost=1 + taps.size // 16)
         source, target = target, source
     return source.reshape(shape)

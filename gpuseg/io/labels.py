@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from gpuseg.backend import Array
-from gpuseg.io.reading import decoding, read_image
+from gpuseg.io.limits import decoding
+from gpuseg.io.reading import read_picture
 
 
 def read_labels(path: str | os.PathLike[str]) -> Array:
@@ -14,8 +15,8 @@ def read_labels(path: str | os.PathLike[str]) -> Array:
     path = Path(path)
     if path.suffix.lower() in (".jpg", ".jpeg"):
         raise ValueError(f"cannot read labels from {path}: JPEG changes them; use TIFF or PNG")
-    labels = read_image(path)
-    if path.suffix.lower() != ".npy" and labels.shape[2:] == (3,) and labels.dtype == np.uint8:
+    labels, axis = read_picture(path)
+    if axis == -1 and labels.shape[-1] == 3 and labels.dtype == np.uint8:
         red, green, blue = np.moveaxis(labels, -1, 0).astype(np.int32)
         return red * 65536 + green * 256 + blue
     return labels

@@ -7,7 +7,8 @@ import numpy as np
 from gpuseg.backend import Array, Backend, enter
 from gpuseg.imaging import arguments
 from gpuseg.imaging.color import as_rgb8
-from gpuseg.imaging.inputs import ChannelAxis, DataRange, take_image
+from gpuseg.imaging.inputs import ChannelAxis, take_image
+from gpuseg.imaging.ranges import DataRange
 from gpuseg.regions.labelled import matching_axis, take_picture_labels
 
 

@@ -1,13 +1,17 @@
 """The features and the centre rules that turn the two stages into regions."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from gpuseg.algorithms import framed
 from gpuseg.algorithms.distances import Groups
 from gpuseg.algorithms.dpc import stages, tables
 from gpuseg.backend import Array, Backend
-from gpuseg.imaging import color, inputs, texture
+from gpuseg.imaging import arguments, color, inputs, texture
 from gpuseg.imaging.appearance import Appearance
 from gpuseg.imaging.inputs import Image
 from gpuseg.regions import likeness, outlines
@@ -20,6 +24,21 @@ _SADDLE = 0.9  # Clusters merge where the density between them reaches this shar
 _ISOLATED = 2  # This many radii from anything denser, even a small object is a centre.
 _FEWEST_ATOMS = 30  # With fewer, a chain of saddles has probably joined unlike things.
 _PAPER_BLOCK, _PAPER_RADII = 16, np.geomspace(0.05, 0.4, 5)
+
+
+def checked(n_clusters: Any, detail: Any, recipe: Any) -> Callable[[Backend, Image], Array]:
+    """Return the function that gives the int32 regions of a picture at its working size."""
+    count = None if n_clusters is None else arguments.integer("n_clusters", n_clusters, 1)
+    decide = partial(improved, count=count, threshold=framed.threshold_for(detail))
+    if arguments.one_of("recipe", recipe, ("improved", "paper")) == "paper":
+        decide = partial(paper, count=count)
+    return partial(_unless_flat, decide)
+
+
+def _unless_flat(
+    decide: Callable[[Backend, Image], Array], backend: Backend, image: Image
+) -> Array:
+    return (framed.mask_pieces if framed.is_flat(backend, image) else decide)(backend, image)
 
 
 def improved(backend: Backend, image: Image, count: int | None, threshold: float) -> Array:

@@ -1,13 +1,13 @@
 """The public function."""
 
-from functools import partial
 from typing import Any, Literal
 
 from gpuseg.algorithms import framed
 from gpuseg.algorithms.dpc import recipes
 from gpuseg.backend import Array, enter
 from gpuseg.imaging import arguments, inputs, scaling
-from gpuseg.imaging.inputs import ChannelAxis, DataRange
+from gpuseg.imaging.inputs import ChannelAxis
+from gpuseg.imaging.ranges import DataRange
 from gpuseg.imaging.scaling import WORKING_SIZE
 
 
@@ -57,16 +57,12 @@ def density_peaks(
     >>> int(gpuseg.density_peaks(skimage.data.coffee(), 6).max())
     6
     """
-    count = None if n_clusters is None else arguments.integer("n_clusters", n_clusters, 1)
-    decide = partial(recipes.improved, count=count, threshold=framed.threshold_for(detail))
-    if arguments.one_of("recipe", recipe, ("improved", "paper")) == "paper":
-        decide = partial(recipes.paper, count=count)
+    decide = recipes.checked(n_clusters, detail, recipe)
     with enter(image, device) as call:
-        check_shape = inputs.only_pictures("density_peaks")
-        picture = inputs.take_image(call, image, channel_axis, data_range, mask, check_shape)
+        checks = inputs.only_pictures("density_peaks"), framed.footprint
+        picture = inputs.take_image(call, image, channel_axis, data_range, mask, *checks)
         start_label = arguments.first_label(start_label, picture.size)
         steps = scaling.steps_down(picture.shape, working_size)
         levels = scaling.pyramid(call.backend, picture, steps)
-        is_flat = framed.is_flat(call.backend, levels[-1])
-        ids = (framed.mask_pieces if is_flat else decide)(call.backend, levels[-1])
+        ids = decide(call.backend, levels[-1])
         return call.give(framed.to_labels(call.backend, ids, levels, steps, start_label))

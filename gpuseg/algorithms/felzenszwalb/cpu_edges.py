@@ -31,8 +31,10 @@ class BinnedEdges(NamedTuple):
     pixel_count: int
 
 
-def weigh(backend: CpuBackend, features: Array, mask: Array | None, grid: Grid) -> BinnedEdges:
-    """Return the distance between each pair of neighbouring pixels that count."""
+def weigh(
+    backend: CpuBackend, features: Array, mask: Array | None, grid: Grid, gains: Array
+) -> BinnedEdges:
+    """Return the distance between neighbouring pixels that count, times its direction's gain."""
     capacity = min(STRIP, grid.size)
     blocks = -(-grid.size // STRIP) * len(grid.offsets)
     edges = BinnedEdges(
@@ -44,7 +46,7 @@ def weigh(backend: CpuBackend, features: Array, mask: Array | None, grid: Grid) 
         grid.size,
     )
     counts = np.empty(0, bool) if mask is None else mask.reshape(-1)
-    args = features.reshape(-1), counts, grid.shape, grid.offsets, edges
+    args = features.reshape(-1), counts, grid.shape, grid.offsets, gains, edges
     backend.spread(_weigh_blocks, blocks, *args, cost=2 * STRIP)
     return edges
 
@@ -57,6 +59,7 @@ def _weigh_blocks(
     mask: Array,
     shape: tuple[int, int, int],
     offsets: Array,
+    gains: Array,
     edges: BinnedEdges,
 ) -> None:
     channels = features.size // edges.pixel_count
@@ -69,7 +72,7 @@ def _weigh_blocks(
         if count <= 0 or step <= 0:  # The image is too thin for this direction.
             continue
         here, there = features[first * channels :], features[(first + step) * channels :]
-        _distances(here, there, channels, weights, count)
+        _distances(here, there, channels, gains[direction], weights, count)
         bits = weights.view(np.int64)
         for i in range(count):
             bins[i] = min(max((bits[i] >> _BIN_SHIFT) - _BIN_BASE, bits[i] != 0), BINS - 1)
@@ -82,19 +85,21 @@ def _weigh_blocks(
 
 
 @inline
-def _distances(here: Array, there: Array, channels: int, out: Array, count: int) -> None:
+def _distances(
+    here: Array, there: Array, channels: int, gain: float, out: Array, count: int
+) -> None:
     if channels == 3:  # A fixed count lets the compiler vectorise.
         for i in range(count):
             r = here[3 * i] - there[3 * i]
             g = here[3 * i + 1] - there[3 * i + 1]
             b = here[3 * i + 2] - there[3 * i + 2]
-            out[i] = np.sqrt(r * r + g * g + b * b)
+            out[i] = np.sqrt(r * r + g * g + b * b) * gain
         return
     for i in range(count):
         total = 0.0
         for at in range(i * channels, (i + 1) * channels):
             total += (here[at] - there[at]) * (here[at] - there[at])
-        out[i] = np.sqrt(total)
+        out[i] = np.sqrt(total) * gain
 
 
 @inline

@@ -14,9 +14,9 @@ from gpuseg.backend import Array, CpuBackend, inline, jit, prefetch
 
 _BATCHES = 96
 _SMALLEST_BATCH = 1 << 15
-_BATCHES_AHEAD = 2  # A filter that runs further ahead finds too few edges internal.
+BATCHES_AHEAD = 2  # A filter that runs further ahead finds too few edges internal.
 _EDGES_AHEAD = 16
-_LOW_HALF = 0xFFFFFFFF
+LOW_HALF = 0xFFFFFFFF
 _LINE = 16  # Parents in a cache line.
 _SINKS = 8
 
@@ -50,6 +50,20 @@ def merge(
 ) -> Array:
     """Return each pixel's component, or -1 where it is masked."""
     forest = Forest.of_roots(edges.pixel_count, 1, k)
+    refused = [
+        rows[: merge_edges(forest, rows, k, min_size, None), 1].copy()
+        for rows in lightest_first(backend, edges, forest)
+    ]
+    for ends in refused:
+        absorb_small(forest, ends, min_size)
+    components = roots_of(backend, forest, 0, edges.pixel_count)
+    if mask is not None:
+        components[~mask.reshape(-1)] = -1
+    return components
+
+
+def lightest_first(backend: CpuBackend, edges: BinnedEdges, forest: Forest) -> Iterator[Array]:
+    """Yield sorted batches of edges, without most of those that are inside a tree by then."""
     blocks = np.arange(len(edges.bounds)).reshape(-1, len(edges.steps))
 
     def prepare(batch: _Batch) -> Array:
@@ -61,17 +75,14 @@ def merge(
         sort_by_key(rows[:count], np.empty((count, 2), np.int64))
         return rows[:count]
 
-    refused = [
-        rows[: _merge_edges(forest, rows, k, min_size), 1].copy()
-        for rows in backend.ahead(prepare, _plan(edges), _BATCHES_AHEAD)
-    ]
-    for ends in refused:
-        _absorb_small(forest, ends, min_size)
-    components = np.empty(edges.pixel_count, np.int32)
-    backend.spread(_find_components, edges.pixel_count, forest.parent, components, cost=2)
-    if mask is not None:
-        components[~mask.reshape(-1)] = -1
-    return components
+    return backend.ahead(prepare, _plan(edges), BATCHES_AHEAD)
+
+
+def roots_of(backend: CpuBackend, forest: Forest, first: int, count: int) -> Array:
+    """Return the int32 roots of `count` consecutive nodes."""
+    roots = np.empty(count, np.int32)
+    backend.spread(_find_roots, count, forest.parent, first, roots, cost=2)
+    return roots
 
 
 def finish(
@@ -80,9 +91,9 @@ def finish(
     """Merge a small graph along its sorted edges. Return each node's root, and that root's size."""
     forest = Forest.of_roots(len(size), size, threshold)
     rows = np.stack([weight.view(np.int64), a.astype(np.int64) << 32 | b], axis=1)
-    _merge_edges(forest, rows, k, 0)
+    merge_edges(forest, rows, k, 0, None)
     roots = np.empty(len(size), np.int32)
-    _find_components(0, len(size), forest.parent, roots)
+    _find_roots(0, len(size), forest.parent, 0, roots)
     return roots, forest.size[roots]
 
 
@@ -105,7 +116,7 @@ def _plan(edges: BinnedEdges) -> Iterator[_Batch]:
 
 
 @inline
-def _root(parent: Array, node: Array) -> Array:
+def find_root(parent: Array, node: Array) -> Array:
     node = parent[np.uint32(node)]
     while parent[node] != node:
         node = parent[node]
@@ -170,39 +181,49 @@ def _join(forest: Forest, a: int, b: int) -> int:
 
 
 @jit
-def _merge_edges(forest: Forest, rows: Array, k: float, min_size: int) -> int:
-    """Merge along sorted edges. Move those refused by a small component to the front, counted."""
+def merge_edges(forest: Forest, rows: Array, k: float, min_size: int, is_open: Array) -> int:
+    """Merge along sorted edges. Move those refused by a small component to the front, counted.
+
+    In a tile, a component `is_open` if its state depends on pixels elsewhere. Its edges are
+    undecided: they go to the front too, and open their other end unless that is frozen.
+    """
     parent, size, threshold = forest
     weights = rows.view(np.float64)
-    refused = 0
+    kept = 0
     for i in range(len(rows)):
         coming = rows[min(i + _EDGES_AHEAD, len(rows) - 1), 1]
-        for end in (coming >> 32, coming & _LOW_HALF):
+        for end in (coming >> 32, coming & LOW_HALF):
             prefetch(parent, end)
             prefetch(size, 2 * end)
-        a, b = _root(parent, rows[i, 1] >> 32), _root(parent, rows[i, 1] & _LOW_HALF)
+        a, b = find_root(parent, rows[i, 1] >> 32), find_root(parent, rows[i, 1] & LOW_HALF)
         if a == b:
             continue
         weight = weights[i, 0]
-        if weight < min(threshold[a], threshold[b]):
+        is_undecided = False
+        if is_open is not None and (is_open[a] or is_open[b]):
+            is_live = (is_open[a] or weight < threshold[a]) and (
+                is_open[b] or weight < threshold[b]
+            )
+            is_open[a], is_open[b] = is_open[a] or is_live, is_open[b] or is_live
+            is_undecided = is_live and weight > 0  # Nothing is frozen yet at weight zero.
+        if weight < min(threshold[a], threshold[b]) and not is_undecided:
             root = _join(forest, a, b)
             threshold[root] = weight + k / size[root]
-        elif min(size[a], size[b]) < min_size:
-            rows[refused, 1] = np.int64(a) << 32 | b
-            refused += 1
-    return refused
+        elif is_undecided or min(size[a], size[b]) < min_size:
+            rows[kept, 0], rows[kept, 1] = rows[i, 0], np.int64(a) << 32 | b
+            kept += 1
+    return kept
 
 
 @jit
-def _absorb_small(forest: Forest, ends: Array, min_size: int) -> None:
+def absorb_small(forest: Forest, ends: Array, min_size: int) -> None:
     for pair in ends:
-        a, b = _root(forest.parent, pair >> 32), _root(forest.parent, pair & _LOW_HALF)
+        a, b = find_root(forest.parent, pair >> 32), find_root(forest.parent, pair & LOW_HALF)
         if a != b and min(forest.size[a], forest.size[b]) < min_size:
             _join(forest, a, b)
 
 
 @jit
-def _find_components(start: int, stop: int, parent: Array, components: Array) -> None:
-    """Write the root of each node."""
-    for node in range(start, stop):
-        components[node] = _root(parent, parent[parent[node]])
+def _find_roots(start: int, stop: int, parent: Array, first: int, roots: Array) -> None:
+    for i in range(start, stop):
+        roots[i] = find_root(parent, parent[parent[first + i]])

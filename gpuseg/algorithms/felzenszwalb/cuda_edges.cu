@@ -1,7 +1,7 @@
 // One thread per pixel, all its directions. An edge that does not exist weighs -1.
 __global__ void weigh_edges(i64 count, const double* features, int channels, const bool* mask,
                             int depth, int height, int width, const i64* offsets, int directions,
-                            double* weights) {
+                            const double* gains, double* weights) {
     i64 pixel = item();
     if (pixel >= count) return;
     int row = (int)pixel / width;
@@ -18,7 +18,7 @@ __global__ void weigh_edges(i64 count, const double* features, int channels, con
                 double gap = features[pixel * channels + c] - features[other * channels + c];
                 total += gap * gap;
             }
-            weight = sqrt(total);
+            weight = sqrt(total) * gains[direction];
         }
         weights[direction * count + pixel] = weight;
     }

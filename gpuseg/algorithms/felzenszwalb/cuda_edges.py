@@ -26,12 +26,14 @@ class SortedEdges(NamedTuple):
     pixel_count: int
 
 
-def weigh(backend: Backend, features: Array, mask: Array | None, grid: Grid) -> SortedEdges:
-    """Return the distance between each pair of neighbouring pixels that count."""
+def weigh(
+    backend: Backend, features: Array, mask: Array | None, grid: Grid, gains: Array
+) -> SortedEdges:
+    """Return the distance between neighbouring pixels that count, times its direction's gain."""
     xp, directions = backend.xp, len(grid.offsets)
     weights = xp.empty(directions * grid.size, np.float64)
     args = features, features.shape[-1], mask, *grid.shape, xp.asarray(grid.offsets), directions
-    backend.launch(_cuda["weigh_edges"], grid.size, *args, weights)
+    backend.launch(_cuda["weigh_edges"], grid.size, *args, xp.asarray(gains), weights)
     # As integers they take CuPy's radix sort, and absent edges, being negative, come first.
     order = xp.argsort(weights.view(np.int64), kind="stable")
     order = order[int(xp.count_nonzero(weights < 0)) :]  # Waits for the device.

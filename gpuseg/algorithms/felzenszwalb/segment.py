@@ -1,24 +1,13 @@
-"""The public function: smooth, weigh the edges, merge, number."""
+"""The public function."""
 
 from functools import partial
 from typing import Any, Literal
 
-import numpy as np
-
-from gpuseg.algorithms.felzenszwalb import cpu_edges, cpu_merge, cuda_edges, cuda_merge
-from gpuseg.backend import Array, Backend, Stage, enter
-from gpuseg.imaging import arguments, color, smooth
-from gpuseg.imaging.grid import Grid
-from gpuseg.imaging.inputs import ChannelAxis, DataRange, Image, take_image
-from gpuseg.regions.numbering import number_regions
-
-# (features, mask, grid) -> edges, in the form that the same device's merge reads.
-weigh_edges = Stage(cpu=cpu_edges.weigh, cuda=cuda_edges.weigh)
-# (edges, mask, k, min_size) -> each pixel's component, below the pixel count; -1 if masked.
-merge = Stage(cpu=cpu_merge.merge, cuda=cuda_merge.merge)
-
-# Thresholds are float32, and CUDA flushes float32 denormals to zero.
-_SMALLEST_SCALE, _LARGEST_SCALE = 1e-20, 1e30
+from gpuseg.algorithms.felzenszwalb import stages
+from gpuseg.backend import Array, enter
+from gpuseg.imaging import arguments
+from gpuseg.imaging.inputs import ChannelAxis, take_image
+from gpuseg.imaging.ranges import DataRange
 
 
 def felzenszwalb(
@@ -29,6 +18,7 @@ def felzenszwalb(
     *,
     connectivity: int | None = None,
     color_space: Literal["native", "lab"] | None = None,
+    spacing: tuple[float, ...] | None = None,
     mask: Array | None = None,
     channel_axis: ChannelAxis = "auto",
     data_range: DataRange = None,
@@ -57,6 +47,9 @@ def felzenszwalb(
     color_space : {"native", "lab"}
         Measure distance in the image's own channels (the default) or in CIE Lab, scaled so that
         black to white is 255 units.
+    spacing : sequence of float
+        The size of a voxel along each axis. Along a coarser axis the blur spans fewer voxels, and
+        a step in colour counts as a gentler slope.
     mask : array, (H, W)
         True where pixels count. The others influence nothing and get ``start_label - 1``.
     channel_axis : int, "auto" or None
@@ -83,30 +76,9 @@ def felzenszwalb(
     >>> gpuseg.felzenszwalb(skimage.data.astronaut(), scale=300).shape
     (512, 512)
     """
-    scale = arguments.number("scale", scale, 0, _LARGEST_SCALE)
-    k = max(scale, _SMALLEST_SCALE) / 255 if scale else 0.0
-    sigma = arguments.number("sigma", sigma, 0, smooth.LARGEST_SIGMA)
-    min_size = min(arguments.integer("min_size", min_size, 0), arguments.INDEX_LIMIT)
-    arguments.one_of("color_space", color_space, (None, "native", "lab"))
+    settings = stages.Settings.checked(scale, sigma, min_size, connectivity, color_space, spacing)
     with enter(image, device) as call:
-        backend = call.backend
-        grid_of = partial(Grid.of, connectivity=connectivity)
-        picture = take_image(call, image, channel_axis, data_range, mask, check_shape=grid_of)
+        checks = settings.graph, partial(settings.footprint, call.backend)
+        picture = take_image(call, image, channel_axis, data_range, mask, *checks)
         start_label = arguments.first_label(start_label, picture.size)
-        grid = grid_of(picture.shape)
-        # Nested, so that each stage's input is freed as soon as the stage ends.
-        edges = weigh_edges(
-            backend, _features(backend, picture, sigma, color_space), picture.mask, grid
-        )
-        components = merge(backend, edges, picture.mask, k, min_size)
-        labels = number_regions(backend, components, grid.size, start_label)
-        return call.give(labels.reshape(picture.shape))
-
-
-def _features(backend: Backend, image: Image, sigma: float, color_space: str | None) -> Array:
-    """Return the vectors whose distances are the edge weights. Their order needs float64."""
-    if not smooth.radius_of(sigma):
-        # Unblurred 8-bit pictures are full of ties, which the last bit of a value would decide.
-        image = color.restore_bytes(backend, image)
-    convert = color.lab if color_space == "lab" else color.intensities
-    return smooth.gaussian(backend, convert(backend, image, np.float64), sigma, image.mask)
+        return call.give(stages.segment(call.backend, picture, settings, start_label))

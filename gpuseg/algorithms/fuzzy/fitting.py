@@ -12,6 +12,7 @@ from gpuseg.backend import Array, Backend
 
 SAMPLES = 8192
 
+_MOST_POSITIONS = 1 << 24  # A huge image under a tiny mask gets fewer samples.
 _START_PASSES, _START_TOL = 100, 1e-3
 _TINY = 8  # A cluster of no more members is an outlier's, or has run away.
 
@@ -31,7 +32,7 @@ class Fit(NamedTuple):
 
 def sample_positions(size: int, counted: int, rng: np.random.Generator) -> Array:
     """Return evenly spread random positions, of which SAMPLES or a few more count."""
-    stride = max(counted // SAMPLES, 1)
+    stride = max(counted // SAMPLES, size // _MOST_POSITIONS, 1)
     positions = np.arange(0, size, stride)
     positions += rng.integers(stride, size=positions.size)
     return positions[positions < size]

@@ -1,50 +1,60 @@
-"""Each method's course on a picture or a volume."""
+"""Each method's course on a picture or a volume that is in memory."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.algorithms.fuzzy import comparators, fitting, frfcm, windows
+from gpuseg.algorithms.fuzzy import comparators, frfcm, starting, windows
 from gpuseg.algorithms.fuzzy.fitting import Fit
 from gpuseg.algorithms.fuzzy.flicm import flicm
 from gpuseg.algorithms.fuzzy.passes import Points, Sums, sweep
 from gpuseg.algorithms.fuzzy.settings import Settings
+from gpuseg.algorithms.fuzzy.starting import Request
+from gpuseg.algorithms.fuzzy.windows import Window
 from gpuseg.backend import Array, Backend
 from gpuseg.imaging import color
 from gpuseg.imaging.inputs import Image
-
-LEAST_LOCAL_PASSES = 3  # The first labels need that many to adjust, even if no centre moves.
-
-
-@dataclass(frozen=True)
-class Request:
-    settings: Settings
-    rng: np.random.Generator
-    init: Array | None
-    window: int | None
-    spacing: tuple[float, ...]
-
-    @property
-    def is_local(self) -> bool:
-        return self.settings.local_weight != 0 and self.window != 1
-
-    def for_colours(self, colours: Array) -> "Request":
-        """Ask for no more clusters than the host table `colours` has distinct rows.
-
-        A surplus cluster would settle on the blends along edges.
-        """
-        distinct = len(np.unique(colours.view(f"V{colours[0].nbytes}")))
-        if self.init is not None or distinct >= self.settings.n_clusters:
-            return self
-        return replace(self, settings=replace(self.settings, n_clusters=distinct))
 
 
 class Outcome(NamedTuple):
     fit: Fit
     labels: Array  # Padded; -1 where masked.
     source: Points | Array  # The padded memberships, or the points that `memberships_of` needs.
+
+
+class Whole:
+    """An image as `starting.Pixels`."""
+
+    def __init__(self, backend: Backend, image: Image, points: Points) -> None:
+        self.backend, self.shape, self.bounds = backend, image.shape, image.bounds
+        self.points = self.swept = points
+        self.counted = (
+            image.size if image.mask is None else int(backend.xp.count_nonzero(image.mask))
+        )
+        self.labels = backend.xp.empty(points.counted.size, np.int32)
+        self.window: Window | None = None
+        self._is_labelled = False
+
+    def rows_at(self, positions: Array) -> tuple[Array, Array]:
+        return rows_at(self.backend, self.points, positions)
+
+    def extreme_positions(self) -> Array:
+        return extreme_positions(self.backend, self.points)
+
+    def blended_at(self, window: Window, positions: Array) -> Array:
+        self.window, self.swept = window, windows.blank_blend(self.backend, self.points)
+        windows.blend(self.backend, self.points, self.shape, window, None, self.swept)
+        return rows_at(self.backend, self.swept, positions)[0]
+
+    def step(self, settings: Settings, centres: Array, mean_cost: float) -> Sums:
+        if self.window is None:
+            return sweep(self.backend, self.points, centres, settings, mean_cost)
+        if self._is_labelled:
+            windows.blend(
+                self.backend, self.points, self.shape, self.window, self.labels, self.swept
+            )
+        self._is_labelled = True
+        return sweep(self.backend, self.swept, centres, settings, mean_cost, self.labels)
 
 
 def points_of(backend: Backend, image: Image) -> Points:
@@ -60,7 +70,7 @@ def rows_at(backend: Backend, points: Points, positions: Array) -> tuple[Array, 
 
 
 def extreme_positions(backend: Backend, points: Points) -> Array:
-    """Return where each channel is least and greatest: colours that a sample could miss."""
+    """Return the first position of each channel's greatest value, and of its least."""
     xp, counts = backend.xp, points.counted > 0
     found = [
         xp.where(counts, sign * plane, -np.inf).argmax()
@@ -76,31 +86,28 @@ def memberships_of(backend: Backend, points: Points, centres: Array, settings: S
     return memberships
 
 
+def footprint(settings: Settings, shape: tuple[int, ...], channels: int) -> float:
+    """Return the bytes for each pixel. Only FCM and RRFCM store nothing for each class."""
+    return 8 * channels + (1 if settings.method in ("fcm", "rrfcm") else 8 * settings.n_clusters)
+
+
 def cluster_image(backend: Backend, image: Image, request: Request) -> Outcome:
     """Cluster an image in which some pixel counts."""
     xp, method, points = backend.xp, request.settings.method, points_of(backend, image)
     if method == "frfcm":
         points = frfcm.reconstructed(backend, points, image.shape, image.mask)
-    counted = image.size if image.mask is None else int(xp.count_nonzero(image.mask))
-    positions = fitting.sample_positions(image.size, counted, request.rng)
-    sample, counts = rows_at(backend, points, positions)
-    positions, sample = positions[counts], sample[counts]
-    if request.for_colours(sample) is not request:
-        positions = np.concatenate([positions, extreme_positions(backend, points)])
-        sample = rows_at(backend, points, positions)[0]
-        request = request.for_colours(sample)
-    labels = xp.empty(points.counted.size, np.int32)
-    if request.is_local:
-        return _with_neighbours(backend, points, image, request, positions, labels)
-
-    start = fitting.find_start(backend, sample, request.settings, request.rng, request.init)
+    pixels = Whole(backend, image, points)
+    start, labels = starting.start_on(backend, pixels, request), pixels.labels
     if method == "flicm":
         fit, memberships = flicm(backend, points, image.shape, start)
     elif method in comparators.METHODS:
         fit, rule = comparators.fit_rule(backend, points, start)
         memberships = rule.normalised(backend, points)
     else:
-        fit = fitting.converge(_pass_over(backend, points, start.settings), start, image.bounds)
+        fit = starting.converge_on(pixels, start, request)
+        if request.is_local:
+            pixels.step(start.settings, fit.centres[None], 0.0)
+            return Outcome(fit, labels, pixels.swept)
         if method != "frfcm":
             sweep(backend, points, fit.centres[None], start.settings, labels=labels)
             return Outcome(fit, labels, points)
@@ -116,37 +123,3 @@ def nothing_counts(backend: Backend, image: Image) -> Outcome:
         backend.xp.zeros((1, image.size)),
     )
     return Outcome(Fit(np.zeros((1, image.channels)), 0, True), labels, memberships)
-
-
-def _pass_over(
-    backend: Backend, points: Points, settings: Settings
-) -> Callable[[Array, float], Sums]:
-    return lambda centres, mean_cost: sweep(backend, points, centres, settings, mean_cost)
-
-
-def _with_neighbours(
-    backend: Backend,
-    points: Points,
-    image: Image,
-    request: Request,
-    positions: Array,
-    labels: Array,
-) -> Outcome:
-    """RRFCM. The start and the first labels come from the blended image, not the noisy one."""
-    patches, counts = rows_at(backend, points, windows.patch_positions(positions, image.shape))
-    window = windows.Window.for_noise(
-        patches[counts.all(axis=1)], request.spacing, request.window, request.settings.local_weight
-    )
-    blended = windows.blank_blend(backend, points)
-    windows.blend(backend, points, image.shape, window, None, blended)
-    sample = rows_at(backend, blended, positions)[0]
-    start = fitting.find_start(backend, sample, request.settings, request.rng, request.init)
-    sweep(backend, blended, start.centres[None], start.settings, labels=labels)
-
-    def step(centres: Array, mean_cost: float) -> Sums:
-        windows.blend(backend, points, image.shape, window, labels, blended)
-        return sweep(backend, blended, centres, start.settings, mean_cost, labels)
-
-    fit = fitting.converge(step, start, image.bounds, LEAST_LOCAL_PASSES)
-    step(fit.centres[None], 0.0)
-    return Outcome(fit, labels, blended)

@@ -9,11 +9,12 @@ import numpy as np
 
 from gpuseg.algorithms.fuzzy import images
 from gpuseg.algorithms.fuzzy.passes import Points
-from gpuseg.algorithms.fuzzy.settings import IMAGE_METHODS, Settings
-from gpuseg.algorithms.fuzzy.windows import LARGEST_WINDOW
-from gpuseg.backend import Array, Backend, enter
+from gpuseg.algorithms.fuzzy.settings import Settings
+from gpuseg.algorithms.fuzzy.starting import Request
+from gpuseg.backend import Array, Backend, enter, memory
 from gpuseg.imaging import arguments, inputs
-from gpuseg.imaging.inputs import ChannelAxis, DataRange
+from gpuseg.imaging.inputs import ChannelAxis
+from gpuseg.imaging.ranges import DataRange
 
 
 @dataclass(frozen=True)
@@ -97,8 +98,11 @@ def fuzzy_cmeans(
     >>> gpuseg.fuzzy_cmeans(skimage.data.camera(), 3).centers.shape
     (3, 1)
     """
-    settings = Settings.checked(
-        IMAGE_METHODS,
+    request = Request.checked(
+        rng,
+        init,
+        window,
+        spacing,
         n_clusters=n_clusters,
         method=method,
         m=m,
@@ -109,21 +113,17 @@ def fuzzy_cmeans(
         local_weight=local_weight,
         exponent=exponent,
     )
-    if window is not None and arguments.integer("window", window, 1, LARGEST_WINDOW) % 2 == 0:
-        raise ValueError(f"window must be odd, not {window}")
+    settings = request.settings
     start_label = arguments.first_label(start_label, settings.n_clusters)
-    rng = arguments.generator(rng)
     check_shape = (
         inputs.only_pictures(f"method {method!r}") if method in ("flicm", "frfcm") else None
     )
     with enter(image, device) as call:
         backend, xp = call.backend, call.backend.xp
-        picture = inputs.take_image(call, image, channel_axis, data_range, mask, check_shape)
-        if init is not None:
-            init = backend.to_host(call.take(init, "init"))
-            init = settings.given_centres(init, picture.channels, picture.low, picture.span)
-        steps = arguments.voxel_spacing(spacing, len(picture.shape))
-        request = images.Request(settings, rng, init, window, steps)
+        remedy = f"use method 'fcm' or 'rrfcm', and {memory.CHUNKED_REMEDY}"
+        checks = check_shape, partial(images.footprint, settings), remedy
+        picture = inputs.take_image(call, image, channel_axis, data_range, mask, *checks)
+        request = request.for_image(len(picture.shape), picture.channels, picture.low, picture.span)
         if picture.mask is None or bool(picture.mask.any()):  # Waits for the device.
             fit, labels, source = images.cluster_image(backend, picture, request)
         else:

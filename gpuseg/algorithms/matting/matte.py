@@ -3,15 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
-
-from gpuseg.algorithms.matting import layers, solving
+from gpuseg.algorithms.matting import course, solving
+from gpuseg.algorithms.matting.course import Layers
 from gpuseg.backend import Array, Backend, enter
-from gpuseg.imaging import arguments, color, inputs
-from gpuseg.imaging.inputs import ChannelAxis, DataRange, Image
-from gpuseg.imaging.mattes import BACKGROUND, FOREGROUND, UNKNOWN, take_trimap
-
-_BASIS_SAMPLES = 20_000
+from gpuseg.imaging import inputs
+from gpuseg.imaging.inputs import ChannelAxis, Image
+from gpuseg.imaging.mattes import take_trimap
+from gpuseg.imaging.ranges import DataRange
 
 
 @dataclass(frozen=True)
@@ -73,53 +71,25 @@ def bayesian_matting(
     >>> bool(abs(matte.alpha - ramp).max() < 0.05)
     True
     """
-    settings = solving.Settings(
-        arguments.one_of("solver", solver, ("posterior", "map")),
-        bool(arguments.one_of("refine", refine, (True, False))),
-    )
+    settings = solving.Settings.checked(solver, refine)
     with enter(image, device) as call:
-        backend, check_shape = call.backend, inputs.only_pictures("bayesian_matting")
-        picture = inputs.take_image(call, image, channel_axis, data_range, None, check_shape)
+        backend, checks = call.backend, (inputs.only_pictures("bayesian_matting"), _footprint)
+        picture = inputs.take_image(call, image, channel_axis, data_range, None, *checks)
         states = take_trimap(call, trimap, picture.shape)
         alpha, *both, converged = _matte(backend, picture, states, settings)
         front, behind = (inputs.in_layout(backend, each, picture.channel_axis) for each in both)
         return Matte(call.give(alpha), call.give(front), call.give(behind), converged)
 
 
-def check_sides(background: int, unknown: int, foreground: int) -> None:
-    """Refuse a trimap that has these numbers of pixels, if it cannot be solved."""
-    for side, shade, count in (
-        ("foreground", "white", foreground),
-        ("background", "black", background),
-    ):
-        if unknown and not count:
-            raise ValueError(
-                f"trimap has unknown pixels but no {side}; paint some sure {side} {shade}"
-            )
+def _footprint(shape: tuple[int, ...], channels: int) -> float:
+    return 8 * channels + 30
 
 
-def _matte(
-    backend: Backend, picture: Image, trimap: Array, settings: solving.Settings
-) -> tuple[Array, Array, Array, bool]:
-    xp, mask = backend.xp, picture.mask
-    if mask is not None:
-        if not bool(((trimap == BACKGROUND) & mask).any()):  # Waits for the device.
-            mask = None  # The masked pixels, now black, are all the background there is.
-        trimap = trimap * picture.mask
-    # Each count waits for the device.
-    counts = [int(xp.count_nonzero(trimap == s)) for s in (BACKGROUND, UNKNOWN, FOREGROUND)]
-    check_sides(*counts)
-    values = color.intensities(backend, picture, np.float32)
-    xp.clip(values, 0, 1, out=values)
-    if not counts[UNKNOWN]:
-        return (trimap == FOREGROUND).astype(np.float32), values, values.copy(), True
-
-    sample = values.reshape(-1, picture.channels)[:: 1 + picture.size // _BASIS_SAMPLES]
-    basis = solving.colour_basis(backend.to_host(sample))
-    solved = solving.solve(
-        backend, solving.finest_level(backend, values, basis, trimap, mask), settings
-    )
-    both = layers.separate(
-        backend, solved.level, solved.table, solved.alpha, values, basis, settings.solver == "map"
-    )
-    return solved.level.inside(solved.alpha), *both, solved.converged
+def _matte(backend: Backend, picture: Image, trimap: Array, settings: solving.Settings) -> Layers:
+    trimap, census = course.take_census(backend, trimap, picture.mask)
+    values = course.values_of(backend, picture)
+    if not census.checked().unknown:
+        return course.known_layers(values, trimap)
+    sample = values.reshape(-1, picture.channels)[:: course.sample_stride(picture.size)]
+    basis, mask = solving.colour_basis(backend.to_host(sample)), census.mask_to_use(picture.mask)
+    return course.solved_layers(backend, values, basis, trimap, mask, settings)

@@ -1,7 +1,7 @@
 """From colours and a trimap to alpha, one level of the pyramid at a time."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from gpuseg.algorithms.matting.levels import OUTSIDE, Level, first_guess
 from gpuseg.algorithms.matting.moments import local_moments
 from gpuseg.algorithms.matting.palette import find_palette
 from gpuseg.backend import Array, Backend
+from gpuseg.imaging import arguments
 from gpuseg.imaging.mattes import UNKNOWN
 
 TOP_PIXELS = 20_000  # The pyramid ends with the first level that has no more.
@@ -23,11 +24,19 @@ class Settings:
     solver: str
     refine: bool
 
+    @classmethod
+    def checked(cls, solver: Any, refine: Any) -> Self:
+        return cls(
+            arguments.one_of("solver", solver, ("posterior", "map")),
+            bool(arguments.one_of("refine", refine, (True, False))),
+        )
+
 
 class Solved(NamedTuple):
     """A level's answer, with all that the next finer level needs."""
 
     level: Level
+    depth: int
     alpha: Array
     table: Array
     palette: Array
@@ -61,14 +70,15 @@ def finest_level(
 
 
 def solve(
-    backend: Backend, level: Level, settings: Settings, depth: int = 0, above: Solved | None = None
+    backend: Backend, level: Level, settings: Settings, depth: int = 0, given: Solved | None = None
 ) -> Solved:
     """Solve `level`, which is `depth` halvings from the image.
 
-    Coarser levels are solved first, unless the next is given as `above`.
+    Coarser levels are solved first, up to the top or to one that is `given`.
     """
-    if above is None and level.height * level.width > TOP_PIXELS:
-        above = solve(backend, level.parent(backend), settings, depth + 1)
+    above = given
+    if (level.height * level.width > TOP_PIXELS) if given is None else given.depth > depth + 1:
+        above = solve(backend, level.parent(backend), settings, depth + 1, given)
     cells = level.cells_with(backend, level.state == UNKNOWN)
     if above is None:
         palette, steps = find_palette(backend, level), _STEPS[-1]
@@ -91,4 +101,4 @@ def solve(
         alpha = refinement.refine(backend, level, cells, found, alpha, steps)
     else:
         alpha = refinement.adopt(backend, level, cells, found, alpha)
-    return Solved(level, alpha, table, palette, converged)
+    return Solved(level, depth, alpha, table, palette, converged)

@@ -8,7 +8,8 @@ import numpy as np
 from gpuseg.backend import Array, Backend, enter
 from gpuseg.imaging import arguments, color, inputs, mattes, smooth
 from gpuseg.imaging.grid import Grid
-from gpuseg.imaging.inputs import ChannelAxis, DataRange
+from gpuseg.imaging.inputs import ChannelAxis
+from gpuseg.imaging.ranges import DataRange
 from gpuseg.regions import tables
 from gpuseg.regions.connecting import pieces
 
@@ -51,7 +52,16 @@ def trimap_from_screen(
     arguments.one_of("screen", screen, (None, *_SCREENS))
     with enter(image, device) as call:
         backend = call.backend
-        picture = inputs.take_image(call, image, channel_axis, data_range)
+        picture = inputs.take_image(
+            call,
+            image,
+            channel_axis,
+            data_range,
+            None,
+            None,
+            lambda *_: 50,
+            "make a trimap from a smaller copy",
+        )
         if picture.channels != 3 or len(picture.shape) != 2:
             raise ValueError(
                 f"image must be an RGB picture to have a screen, not {picture.channels} bands"

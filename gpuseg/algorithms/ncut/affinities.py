@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpuseg.algorithms.ncut.graphs import Graph
-from gpuseg.backend import Array, Backend
+from gpuseg.backend import Array, Backend, TooLarge
 from gpuseg.imaging import arguments, color, texture
 from gpuseg.imaging.appearance import Appearance
 
@@ -46,7 +46,7 @@ class Affinity:
 
     def check_size(self, shape: tuple[int, ...]) -> None:
         if math.prod(shape) > (most := int(arguments.INDEX_LIMIT / (4 * self.radius**2))):
-            raise ValueError(
+            raise TooLarge(
                 f"the image has {math.prod(shape):,} pixels and the limit at radius {self.radius} "
                 f"is {most:,}; crop or shrink it"
             )

@@ -12,14 +12,15 @@ from gpuseg.imaging.appearance import Appearance
 
 def take_contours(call: Call, contours: Any, shape: tuple[int, ...], mask: Array | None) -> Array:
     """Return the map as float32 in its own units, zero where masked."""
-    if inputs.shape_of(contours) != tuple(shape):
-        raise ValueError(f"contours has shape {inputs.shape_of(contours)}; the image needs {shape}")
-    values = call.take(
-        np.ma.filled(contours, 0) if np.ma.isMaskedArray(contours) else contours, "contours"
-    )
+    inputs.check_fits("contours", inputs.shape_of(contours), shape)
+    values = np.ma.filled(contours, 0) if np.ma.isMaskedArray(contours) else contours
+    return checked_contours(call.backend, call.take(values, "contours"), mask)
+
+
+def checked_contours(backend: Backend, values: Array, mask: Array | None) -> Array:
     values = values.astype(np.float32)
-    values = values if mask is None else call.backend.xp.where(mask, values, np.float32(0))
-    if inputs.finite_extremes(call.backend, values, "contours")[0] < 0:
+    values = values if mask is None else backend.xp.where(mask, values, np.float32(0))
+    if inputs.finite_extremes(backend, values, "contours")[0] < 0:
         raise ValueError("contours must be zero or more; apply a sigmoid to a network's logits")
     return values
 

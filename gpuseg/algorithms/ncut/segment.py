@@ -11,7 +11,8 @@ from gpuseg.algorithms.ncut.contours import pooled, take_contours, up_to_one
 from gpuseg.algorithms.ncut.settings import Options, Settings
 from gpuseg.backend import Array, enter
 from gpuseg.imaging import arguments, inputs, scaling
-from gpuseg.imaging.inputs import ChannelAxis, DataRange, Image
+from gpuseg.imaging.inputs import ChannelAxis, Image
+from gpuseg.imaging.ranges import DataRange
 from gpuseg.imaging.scaling import WORKING_SIZE
 
 
@@ -135,8 +136,8 @@ def hierarchy(
     settings = Settings.checked(method, affinity, contours is not None, rng, options)
     at_least = arguments.integer("at_least", at_least, 1)
     with enter(image, device) as call:
-        backend, check_shape = call.backend, inputs.only_pictures("normalized_cut")
-        picture = inputs.take_image(call, image, channel_axis, data_range, mask, check_shape)
+        backend, checks = call.backend, (inputs.only_pictures("normalized_cut"), framed.footprint)
+        picture = inputs.take_image(call, image, channel_axis, data_range, mask, *checks)
         start_label = arguments.first_label(start_label, picture.size)
         steps = scaling.steps_down(picture.shape, working_size)
         if contours is not None:

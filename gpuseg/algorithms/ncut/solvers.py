@@ -146,10 +146,14 @@ class _Multilevel:
             kept, steps = (columns, _STEPS_ON_THE_WAY) if level else (count + 1, effort.max_iter)
             start = self._carry_down(level, found.vectors, kept)
             del found
-            found = self._improve(level, *start, count, steps, np.inf if effort.is_rough else effort.tol)
+            found = self._improve(
+                level, *start, count, steps, np.inf if effort.is_rough else effort.tol
+            )
         return Eigenpairs(found.values[:count], found.vectors[:, :count], found.converged)
 
-    def _carry_down(self, level: int, coarse: Array, columns: int) -> tuple[Array, list[Array], Array]:
+    def _carry_down(
+        self, level: int, coarse: Array, columns: int
+    ) -> tuple[Array, list[Array], Array]:
         """Return the best values, vectors and Gram matrices that the coarser vectors give.
 
         The vectors are in a list, which `_improve` empties so that they can be freed.
@@ -166,10 +170,22 @@ class _Multilevel:
         return values, [blocks.mix(backend, x, recipe, None, None)], recipe.T @ grams @ recipe
 
     def _improve(
-        self, level: int, values: Array, first: list[Array], grams: Array, count: int, steps: int, tol: float
+        self,
+        level: int,
+        values: Array,
+        first: list[Array],
+        grams: Array,
+        count: int,
+        steps: int,
+        tol: float,
     ) -> Eigenpairs:
         """Search along the preconditioned residuals and the last move, until the values settle."""
-        backend, graph, columns, known = self.backend, self.graphs[level], len(values), [first.pop()]
+        backend, graph, columns, known = (
+            self.backend,
+            self.graphs[level],
+            len(values),
+            [first.pop()],
+        )
         for _ in range(steps):
             spare = graph.relax(backend, known[0], shifts=values)
             new = self.pieces[level].remove_from(self._cycle(level, spare), spare)
@@ -204,7 +220,9 @@ class _Multilevel:
             return (self.inverse @ sources).astype(np.float32)
         parent, coarser = self.parents[level], self.graphs[level + 1]
         x, spare = self._smooth(graph, None, sources, None)
-        coarse = tables.sums(backend, parent, coarser.size, graph.relax(backend, x, sources, out=spare))
+        coarse = tables.sums(
+            backend, parent, coarser.size, graph.relax(backend, x, sources, out=spare)
+        )
         del spare
         coarse = coarse.astype(np.float32)
         move = self._cycle(level + 1, coarse)

@@ -13,7 +13,8 @@ from gpuseg.algorithms.ncut.settings import Options, Settings
 from gpuseg.backend import Array, Call, enter
 from gpuseg.imaging import arguments, inputs
 from gpuseg.imaging.appearance import Appearance
-from gpuseg.imaging.inputs import ChannelAxis, DataRange, Image
+from gpuseg.imaging.inputs import ChannelAxis, Image
+from gpuseg.imaging.ranges import DataRange
 
 _MOST_VECTORS = 128
 
@@ -63,7 +64,7 @@ def eigenvectors(
     with enter(image, device) as call:
         backend, xp = call.backend, call.backend.xp
         picture, graph = _take_graph(
-            call, image, channel_axis, data_range, mask, contours, settings
+            call, image, channel_axis, data_range, mask, contours, settings, k
         )
         values, vectors, converged = solvers.smallest(
             backend, graph, k, settings.effort, picture.shape[1]
@@ -92,7 +93,7 @@ def affinity_matrix(
     settings = Settings.checked("boundary", affinity, contours is not None, 0, options)
     with enter(image, device) as call:
         backend = call.backend
-        _, stencil = _take_graph(call, image, channel_axis, data_range, mask, contours, settings)
+        _, stencil = _take_graph(call, image, channel_axis, data_range, mask, contours, settings, 1)
         graph = stencil.contracted(
             backend, backend.xp.arange(stencil.size, dtype=np.int32), stencil.size
         )
@@ -107,12 +108,17 @@ def _take_graph(
     mask: Any,
     contours: Any,
     settings: Settings,
+    vectors: int,
 ) -> tuple[Image, Graph]:
     def check_shape(shape: tuple[int, ...]) -> None:
         inputs.only_pictures("gpuseg.spectral")(shape)
         settings.affinity.check_size(shape)
 
-    picture = inputs.take_image(call, image, channel_axis, data_range, mask, check_shape)
+    def footprint(shape: tuple[int, ...], channels: int) -> float:
+        return 8 * settings.affinity.radius**2 + 20 * (vectors + 2)
+
+    checks = check_shape, footprint, "shrink it, or ask for fewer vectors"
+    picture = inputs.take_image(call, image, channel_axis, data_range, mask, *checks)
     if contours is not None:
         contours = up_to_one(take_contours(call, contours, picture.shape, picture.mask))
     return picture, pixel_graph(

@@ -3,7 +3,7 @@
 import threading
 from dataclasses import dataclass, field
 
-DEVICE_COUNT = 2
+DEVICE_COUNT, DEVICE_BYTES = 2, 8_000_000_000
 
 
 class _Current(threading.local):

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from tests.support.fake_cupy import arrays, rules, runtime
-from tests.support.fake_cupy.machine import DEVICE_COUNT, machine
+from tests.support.fake_cupy.machine import DEVICE_BYTES, DEVICE_COUNT, machine
 
 
 class Mirror:
@@ -75,6 +75,7 @@ def _cupy(real):
         driverGetVersion=lambda: 13000,
         getDeviceCount=lambda: DEVICE_COUNT,
         getDevice=lambda: machine.current.device,
+        memGetInfo=lambda: (DEVICE_BYTES - machine.live_bytes, DEVICE_BYTES),
         getDeviceProperties=lambda device: {"name": b"emulated"},
     )
     stream = Mirror(real.cuda.Stream, from_external=runtime.stream_from_external)

@@ -37,6 +37,9 @@ class Pool:
     def __init__(self, pinned=False):
         self._pinned = pinned
 
+    def free_bytes(self):
+        return 0
+
     def free_all_blocks(self):
         machine.released.append("pinned" if self._pinned else machine.current.device)
 

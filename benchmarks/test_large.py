@@ -1,0 +1,128 @@
+"""Chunked work against in-memory work, and batches against loops."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tifffile
+
+import gpuseg
+from benchmarks.measuring import best_time
+from gpuseg import io, metrics, regions
+from tests.support.datasets import modules_and_planes
+from tests.support.photos import mosaic
+
+SEGMENTERS = {
+    "felzenszwalb": gpuseg.felzenszwalb,
+    "ncut": gpuseg.normalized_cut,
+    "dpc": gpuseg.density_peaks,
+    "fcm --n-clusters 5": lambda image: gpuseg.fuzzy_cmeans(image, 5).labels,
+}
+_SIDE, _SMALL_SIDE = 20_000, 6000
+
+
+def discs(side):
+    """Return a trimap of discs, 2000 pixels apart, of which a tenth is unknown."""
+    distance = np.hypot(*(np.indices((2000, 2000)) - 1000))
+    one = np.select([distance < 600, distance < 700], [255, 128], 0).astype(np.uint8)
+    return np.tile(one, (side // 2000,) * 2)
+
+
+@pytest.fixture
+def da():
+    return pytest.importorskip("dask.array")
+
+
+@pytest.mark.parametrize("name", SEGMENTERS)
+def test_agreement(da, report, name):
+    image, segment = mosaic(2000, 2000), SEGMENTERS[name]
+    whole, chunked = segment(image), segment(da.from_array(image, 512)).compute()
+    edges = [regions.boundaries(labels) for labels in (chunked, whole)]
+    on_borders = [each[511::512].sum() + each[:, 511::512].sum() for each in edges]
+    detail = f"{(whole != chunked).sum()} pixels differ"
+    report(f"{name}, chunked, covering", metrics.covering(chunked, whole), ">= 0.95", detail)
+    report(f"{name}, chunked, boundaries on borders", on_borders[0] / on_borders[1], "<= 1.1")
+
+
+def test_matte_agreement(da, report):
+    image, trimap = mosaic(2000, 2000), discs(2000)
+    whole, chunked = (
+        gpuseg.bayesian_matting(i, trimap) for i in (image, da.from_array(image, 512))
+    )
+    difference = abs(chunked.alpha.compute() - whole.alpha)[trimap == 128].mean()
+    report("matte, chunked, mean alpha difference where unknown", difference, "<= 0.005")
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("large")
+    for side in (_SIDE, _SMALL_SIDE):
+        tifffile.imwrite(folder / f"{side}.tif", mosaic(side, side), tile=(512, 512))
+        tifffile.imwrite(folder / f"trimap{side}.tif", discs(side), tile=(512, 512))
+    yield folder
+    for path in folder.iterdir():
+        path.unlink()
+
+
+def _run(line, side, folder):
+    """Return a command's nanoseconds for each pixel, and its process's peak gigabytes."""
+    probe = (
+        "import atexit, sys, gpuseg.cli;"
+        "atexit.register(lambda: print(open('/proc/self/status').read()));"
+        "gpuseg.cli.main()"
+    )
+    arguments = f"{line.format(side=side)} {side}.tif -o out.tif --json".split()
+    settings = {"DASK_NUM_WORKERS": os.environ["GPUSEG_THREADS"], "PYTHONPATH": os.getcwd()}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", probe, *arguments], cwd=folder, env=os.environ | settings, text=True
+    )
+    seconds = json.loads(printed.splitlines()[0])["files"][0]["seconds"]
+    return seconds / side**2 * 1e9, int(printed.split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+@pytest.mark.parametrize("line", [*SEGMENTERS, "matte --trimap trimap{side}.tif"])
+def test_400_megapixels_from_file_to_file(da, files, report, line):
+    image, trimap, name = mosaic(_SMALL_SIDE, _SMALL_SIDE), discs(_SMALL_SIDE), line.split()[0]
+    method = SEGMENTERS.get(line, lambda image: gpuseg.bayesian_matting(image, trimap))
+    call = best_time(lambda: method(image), 2) / _SMALL_SIDE**2 * 1e9
+    (small, _), (large, peak) = (_run(line, side, files) for side in (_SMALL_SIDE, _SIDE))
+    assert io.read_image(files / "out.tif", chunked=True).shape[:2] == (_SIDE, _SIDE)
+    report(f"{name}, 400 MP file to file, peak GB", peak, "<= 4")
+    for against, rate in (("the call", call), ("the command", small)):
+        label = f"{name}, 400 MP file to file, time per pixel over {against} at 36 MP in memory"
+        report(label, large / rate, "<= 2.5", f"{large:.0f} against {rate:.0f} ns")
+
+
+def _batch_and_loop(index, device):
+    torch = pytest.importorskip("torch")
+    tiles = mosaic(2048, 2048).reshape(8, 256, 8, 256, 3).transpose(0, 2, 4, 1, 3)
+    images = torch.from_numpy(tiles.reshape(64, 3, 256, 256)).to(device)
+    module, planes = modules_and_planes(images)[index]
+
+    def run(some):
+        result = module(images[some], *(each[some] for each in planes))
+        return getattr(result, "labels", getattr(result, "alpha", result))
+
+    def loop():
+        return torch.cat([run(slice(i, i + 1)) for i in range(64)]).cpu()
+
+    return type(module).__name__, lambda: run(slice(None)).cpu(), loop
+
+
+@pytest.mark.parametrize("index", range(5))
+def test_a_batch_against_the_loop(race, index):
+    name, *both = _batch_and_loop(index, "cpu")
+    ours, theirs = race(f"{name}, 64 of 256x256, against the loop", *both, ">= 1", rounds=1)
+    np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("index", range(5))
+def test_a_batch_on_the_gpu(on_gpu, race, index):
+    name, *both = _batch_and_loop(index, "cuda")
+    ours, theirs = race(f"{name}, 64 of 256x256 on the GPU, against the loop", *both, ">= 10", 1, 1)
+    np.testing.assert_array_equal(ours, theirs)

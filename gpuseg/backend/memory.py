@@ -1,0 +1,47 @@
+"""Refusing work that cannot fit, before any of it is allocated."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from gpuseg.backend.base import Backend, Stage
+
+CHUNKED_REMEDY = "pass it as a Dask array, to work on it in chunks"
+
+_ALWAYS_FITS = 1 << 28  # Asking the system would cost a small call more than it could save.
+_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+
+
+class TooLarge(ValueError, MemoryError):
+    """An input is too large for the memory or the index range of one in-memory call."""
+
+
+def check_room(backend: Backend, needed: float, what: str, remedy: str) -> None:
+    """Refuse `what` if it needs more bytes than the device could give."""
+    if needed > _ALWAYS_FITS and needed > (room := _room(backend)):
+        where = "this process may use" if backend.kind == "cpu" else "the GPU has free"
+        raise TooLarge(
+            f"{what} needs about {needed / 1e9:.1f} GB and {where} {room / 1e9:.1f} GB; {remedy}"
+        )
+
+
+def _room_on_cpu(backend: Backend) -> float:
+    if sys.platform == "win32":  # Windows refuses the allocation itself, and kills nothing.
+        return float("inf")
+    import resource
+
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # Absent, or "max".
+            limits.append(int(Path(path).read_text()))
+    address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return min(limits if address_space == resource.RLIM_INFINITY else [*limits, address_space])
+
+
+def _room_on_cuda(backend: Backend) -> float:
+    free, _ = backend.xp.cuda.runtime.memGetInfo()
+    return float(free + backend.xp.get_default_memory_pool().free_bytes())
+
+
+_room = Stage(cpu=_room_on_cpu, cuda=_room_on_cuda)

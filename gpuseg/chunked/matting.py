@@ -1,0 +1,133 @@
+"""Bayesian matting in chunks: one task solves a middle level, and tiles go on from there."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+
+from gpuseg.algorithms import matting
+from gpuseg.algorithms.matting import course, solving
+from gpuseg.algorithms.matting.course import Census
+from gpuseg.algorithms.matting.levels import Level
+from gpuseg.algorithms.matting.solving import Settings, Solved
+from gpuseg.backend import Array, Backend, enter
+from gpuseg.chunked.scenes import Scene, core_on_host
+from gpuseg.chunked.shelves import Shelved
+from gpuseg.chunked.tasks import fetch, keep, task
+from gpuseg.chunked.tiles import MIDDLE_PIXELS, Box, Tile, Tiled, joined, shape_of, shrunk
+from gpuseg.imaging import inputs, mattes
+from gpuseg.imaging.inputs import Image
+from gpuseg.imaging.ranges import Extremes
+
+_MOMENT_TILE = 8  # The side of a tile of colour statistics, on any level.
+_LEAST_HALO = 64
+
+
+class _Plan(NamedTuple):
+    settings: Settings
+    census: Census
+    basis: Array
+    depth: int  # Of the middle level.
+
+
+class _Middle(NamedTuple):
+    """The middle level's `Solved`, without margins."""
+
+    alpha: Shelved
+    table: Shelved
+    palette: Array
+
+
+def bayesian_matting(
+    image: da.Array, trimap: Any, solver: Any, refine: Any, device: Any, **reading: Any
+) -> matting.Matte:
+    settings = Settings.checked(solver, refine)
+    shape, axis = inputs.find_layout(image, reading["channel_axis"], "image")
+    inputs.only_pictures("bayesian_matting")(shape)
+    if (size := math.prod(shape)) <= solving.TOP_PIXELS:  # It has only one level.
+        own = {"solver": solver, "refine": refine, "device": device}
+        return matting.bayesian_matting(image, trimap, **own, **reading)
+    scene = Scene.of(image, device=device, **reading)
+    states, census = _read_trimap(scene, trimap)
+    sample = scene.rows_at(np.arange(0, size, course.sample_stride(size)))[0].clip(0, 1)
+    depth = max(math.ceil(math.log(size / MIDDLE_PIXELS, 4)), 1)
+    plan, cell = _Plan(settings, census, solving.colour_basis(sample), depth), _MOMENT_TILE << depth
+
+    middle = [None]
+    if census.unknown:
+        tiles = scene.tiling.tiles(align=1 << depth)
+        small = scene.map(_shrink, plan, tiles=tiles, beside=[states])
+        boxes = [shrunk(tile.box, 1 << depth) for tile in tiles]
+        (middle,) = keep([task("solve", _solve_middle, [plan, boxes, device], *small)], 1)
+    tiles = scene.tiling.tiles(max(_LEAST_HALO, cell), cell)
+    parts = scene.map(_solve_tile, plan, tiles=tiles, beside=[states], shared=middle)
+    converged = settings.solver != "map" or all(fetch([part[3] for part in parts]))
+
+    def layer(index: int) -> da.Array:
+        bands = scene.result([part[index] for part in parts], np.float32, scene.scale.channels)
+        return bands[..., 0] if axis is None else da.moveaxis(bands, -1, axis)
+
+    alpha = scene.result([part[0] for part in parts], np.float32)
+    return matting.Matte(alpha, layer(1), layer(2), converged)
+
+
+def _read_trimap(scene: Scene, trimap: Any) -> tuple[Tiled, Census]:
+    check_shape = mattes.matching("trimap", scene.shape)
+    grey = Scene.of(
+        trimap, device="cpu", check_shape=check_shape, name="trimap", tiling=scene.tiling
+    )
+    masks = [] if scene.mask is None else [scene.mask]
+    states, counts = keep(grey.map(_decode, grey.scale.extremes, beside=masks), 2)
+    return Tiled(scene.tiling, states), Census._make(np.sum(fetch(counts), axis=0)).checked()
+
+
+def _decode(
+    backend: Backend, tile: Tile, trimap: Image, extremes: Extremes, mask: Array = None
+) -> tuple[Shelved, Census]:
+    states = mattes.states_of(mattes.grey_of(backend, trimap.pixels, trimap.mask), extremes)
+    states, census = course.take_census(backend, states, mask)
+    return Shelved(states), census
+
+
+def _shrink(backend: Backend, tile: Tile, image: Image, plan: _Plan, states: Array) -> list[Array]:
+    values, mask = course.values_of(backend, image), plan.census.mask_to_use(image.mask)
+    level = solving.finest_level(backend, values, plan.basis, states, mask)
+    for _ in range(plan.depth):
+        level = level.parent(backend)
+    colour, state = (level.inside(backend.to_host(each)) for each in (level.colour, level.state))
+    return [colour.transpose(1, 2, 0), state]
+
+
+def _solve_middle(
+    plan: _Plan, boxes: Sequence[Box], device: Any, *small: list[Array]
+) -> tuple[_Middle]:
+    colour, state = (joined(boxes, each) for each in zip(*small, strict=True))
+    with enter(None, device) as call:
+        backend, level = call.backend, Level.blank(call.backend, *state.shape)
+        level.inside(level.colour)[...] = backend.xp.asarray(colour).transpose(2, 0, 1)
+        level.inside(level.state)[...] = backend.xp.asarray(state)
+        solved = solving.solve(backend, level, plan.settings, plan.depth)
+        alpha, table, palette = map(backend.to_host, (solved.alpha, solved.table, solved.palette))
+    return (_Middle(Shelved(level.inside(alpha)), Shelved(table), palette),)
+
+
+def _solve_tile(
+    backend: Backend, tile: Tile, image: Image, plan: _Plan, states: Array, middle: _Middle
+) -> tuple[Any, ...]:
+    xp, values = backend.xp, course.values_of(backend, image)
+    if bool((states[tile.inner] == mattes.UNKNOWN).any()):  # Waits for the device.
+        box = shrunk(tile.box, 1 << plan.depth)
+        level = Level.blank(backend, *shape_of(box))
+        alpha = xp.zeros(level.state.shape, np.float32)
+        level.inside(alpha)[...] = xp.asarray(middle.alpha[box])
+        table = xp.asarray(np.ascontiguousarray(middle.table[shrunk(box, _MOMENT_TILE)]))
+        given = Solved(level, plan.depth, alpha, table, xp.asarray(middle.palette), True)
+        mask = plan.census.mask_to_use(image.mask)
+        layers = course.solved_layers(
+            backend, values, plan.basis, states, mask, plan.settings, given
+        )
+    else:
+        layers = course.known_layers(values, states)
+    return *(core_on_host(backend, tile, each) for each in layers[:3]), layers.converged

@@ -1,0 +1,151 @@
+"""The geometry of tiles, and arrays that are stored one tile at a time."""
+
+import itertools
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import dask.array
+import numpy as np
+
+from gpuseg.backend import Array
+from gpuseg.chunked.shelves import Shelved
+
+Box: TypeAlias = tuple[slice, ...]
+Chunks: TypeAlias = tuple[tuple[int, ...], ...]
+Delayed: TypeAlias = Any
+
+LARGEST_SIDE = {2: 2048, 3: 128}  # By the number of axes. It bounds a task's memory.
+MIDDLE_PIXELS = 8_000_000  # The most in a shrunken image that one task works on.
+_THINNEST = 4
+
+
+def shape_of(box: Box) -> tuple[int, ...]:
+    return tuple(side.stop - side.start for side in box)
+
+
+def within(box: Box, outer: Box) -> Box:
+    """Return `box` counted from the corner of `outer`."""
+    pairs = zip(box, outer, strict=True)
+    return tuple(slice(side.start - o.start, side.stop - o.start) for side, o in pairs)
+
+
+def shrunk(box: Box, factor: int) -> Box:
+    """Return where a box whose corner is a multiple of `factor` lies on a smaller level."""
+    return tuple(slice(side.start // factor, -(-side.stop // factor)) for side in box)
+
+
+def joined(boxes: Sequence[Box], parts: Sequence[Array]) -> Array:
+    """Return the host array that has `parts` in `boxes`, the last of which is its far corner."""
+    shape = *(side.stop for side in boxes[-1]), *parts[0].shape[len(boxes[0]) :]
+    out = np.empty(shape, parts[0].dtype)
+    for box, part in zip(boxes, parts, strict=True):
+        out[box] = part
+    return out
+
+
+class Tile(NamedTuple):
+    core: Box  # The pixels that the tile answers for.
+    box: Box  # The pixels that it sees.
+    whole: tuple[int, ...]  # The image's shape.
+
+    @property
+    def inner(self) -> Box:
+        return within(self.core, self.box)
+
+    def in_image(self, positions: Array) -> Array:
+        """Turn flat positions in the core into flat positions in the image."""
+        places = zip(np.unravel_index(positions, shape_of(self.core)), self.core, strict=True)
+        return np.ravel_multi_index([at + side.start for at, side in places], self.whole)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    chunks: Chunks
+
+    @classmethod
+    def like(cls, chunks: Chunks) -> Self:
+        """Keep the caller's chunks, unless they are huge or slivers."""
+        side = LARGEST_SIDE[len(chunks)]
+        if all(min(_THINNEST, sum(axis)) <= max(axis) <= side for axis in chunks):
+            return cls(tuple(tuple(filter(None, axis)) for axis in chunks))
+        return cls(dask.array.core.normalize_chunks(side, tuple(map(sum, chunks))))
+
+    @cached_property
+    def _borders(self) -> list[list[int]]:
+        return [[0, *itertools.accumulate(axis)] for axis in self.chunks]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(borders[-1] for borders in self._borders)
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return tuple(map(len, self.chunks))
+
+    @cached_property
+    def cores(self) -> list[Box]:
+        sides = ([slice(*ends) for ends in itertools.pairwise(axis)] for axis in self._borders)
+        return list(itertools.product(*sides))
+
+    def tiles(self, halo: int | Sequence[int] = 0, align: int = 1) -> list[Tile]:
+        """Return the tiles in raster order. Boxes add `halo`, and grow to multiples of `align`."""
+        reaches = [halo] * len(self.chunks) if isinstance(halo, int) else halo
+
+        def grown(side: slice, reach: int, length: int) -> slice:
+            start, stop = max(side.start - reach, 0), side.stop + reach
+            return slice(start - start % align, min(stop + -stop % align, length))
+
+        shape = self.shape
+        return [Tile(core, tuple(map(grown, core, reaches, shape)), shape) for core in self.cores]
+
+    def under(self, box: Box) -> list[int]:
+        """Return the numbers of the tiles whose cores meet `box`."""
+        ranges = (
+            range(bisect_right(borders, side.start) - 1, bisect_left(borders, side.stop))
+            for borders, side in zip(self._borders, box, strict=True)
+        )
+        return [int(np.ravel_multi_index(at, self.counts)) for at in itertools.product(*ranges)]
+
+    def share_out(self, positions: Array) -> tuple[list[Array], Array]:
+        """Give each tile its share of flat positions, as rows of coordinates in the image.
+
+        Also return the index that puts the tiles' joined answers in the order of `positions`.
+        """
+        places = np.stack(np.unravel_index(positions, self.shape))
+        indices = [
+            np.searchsorted(b, at, "right") - 1 for b, at in zip(self._borders, places, strict=True)
+        ]
+        owner = np.ravel_multi_index(indices, self.counts)
+        order = np.argsort(owner, kind="stable")
+        ends = np.cumsum(np.bincount(owner, minlength=math.prod(self.counts)))
+        return np.split(places[:, order], ends[:-1], axis=1), np.argsort(order, kind="stable")
+
+
+@dataclass(frozen=True)
+class Tiled:
+    """An array as one delayed `Shelved` for each tile. It may have more axes than the tiling."""
+
+    tiling: Tiling
+    parts: Sequence[Delayed]
+
+    def window(self, box: Box) -> tuple[Callable[..., Array], list[Delayed]]:
+        """Return a function that gives `box` of the array, and the parts to call it with."""
+        numbers = self.tiling.under(box)
+        cores = [self.tiling.cores[number] for number in numbers]
+        return partial(_assemble, box, cores), [self.parts[number] for number in numbers]
+
+
+def _assemble(box: Box, cores: list[Box], *parts: Shelved) -> Array:
+    if len(parts) == 1:
+        return parts[0][within(box, cores[0])]
+    dtype = np.result_type(*(part.dtype for part in parts))
+    out = np.empty((*shape_of(box), *parts[0].shape[len(box) :]), dtype)
+    for core, part in zip(cores, parts, strict=True):
+        pairs = zip(core, box, strict=True)
+        shared = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
+        out[within(shared, box)] = part[within(shared, core)]
+    return out

@@ -1,0 +1,35 @@
+"""Pictures of results, for an image that is in memory or in chunks."""
+
+from typing import Any
+
+import gpuseg
+from gpuseg.backend import Array, enter, is_dask
+from gpuseg.imaging import color, inputs
+
+
+def as_rgb8(image: Array, channel_axis: Any, data_range: Any = None, mask: Any = None) -> Array:
+    """Return `image` for display, black where it is masked."""
+    if is_dask(image):
+        from gpuseg.chunked import drawing
+
+        return drawing.as_rgb8(image, channel_axis, data_range, mask)
+    with enter(image, "cpu") as call:
+        picture = inputs.take_image(call, image, channel_axis, data_range, mask)
+        return color.as_rgb8(call.backend, picture)
+
+
+def overlay(ids: Array, rgb: Array) -> Array:
+    """Draw the boundaries of `ids`, which are negative where masked."""
+    if is_dask(ids):
+        from gpuseg.chunked import drawing
+
+        return drawing.overlay(ids, rgb)
+    return gpuseg.regions.overlay(ids, rgb, data_range=(0, 255), device="cpu")
+
+
+def mean_colours(ids: Array, rgb: Array) -> Array:
+    if is_dask(ids):
+        from gpuseg.chunked import drawing
+
+        return drawing.mean_colours(ids, rgb)
+    return gpuseg.regions.mean_image(ids, rgb, device="cpu")

@@ -1,0 +1,71 @@
+"""From pixels to regions and back, in torch's own operations, so that gradients flow."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from gpuseg.imaging import arguments
+
+
+def pool(
+    features: Tensor,
+    labels: Tensor,
+    *,
+    reduce: Literal["mean", "sum", "max"] = "mean",
+    n_regions: int | None = None,
+    start_label: int = 1,
+) -> Tensor:
+    """Reduce (N, C, H, W) floating-point `features` over regions, giving (N, n_regions, C).
+
+    Row r belongs to label ``start_label + r``, and is zero where an image has no such label. Lower
+    labels, which mark masked pixels, are left out. By default there are rows up to the batch's
+    greatest label. Volumes work too.
+    """
+    arguments.one_of("reduce", reduce, ("mean", "sum", "max"))
+    if not features.is_floating_point():
+        raise TypeError(f"features must be floating-point, not {features.dtype}")
+    if features.shape[:1] + features.shape[2:] != labels.shape:
+        raise ValueError(
+            f"features has shape {tuple(features.shape)} and labels {tuple(labels.shape)}; "
+            "they must be (N, C, H, W) and (N, H, W)"
+        )
+    rows, count = _rows(labels, start_label, n_regions)
+    # A large region's sum would lose its last terms in a narrower type.
+    values = features.flatten(2).to(features.dtype if reduce == "max" else torch.float64)
+    index, table = rows.expand_as(values), values.new_zeros(*values.shape[:2], count + 1)
+    if reduce == "max":
+        table = table.scatter_reduce(2, index, values, "amax", include_self=False)
+    else:
+        table = table.scatter_add(2, index, values)
+    if reduce == "mean":
+        areas = rows.new_zeros(len(rows), 1, count + 1).scatter_add(2, rows, torch.ones_like(rows))
+        table = table / areas.clamp(min=1)
+    return table[..., 1:].mT.to(features.dtype).contiguous()
+
+
+def unpool(table: Tensor, labels: Tensor, *, start_label: int = 1) -> Tensor:
+    """Give each pixel its region's row of a `pool` table: (N, C, H, W), zero where masked."""
+    if table.ndim != 3 or table.shape[:1] != labels.shape[:1]:
+        raise ValueError(
+            f"table has shape {tuple(table.shape)} and labels {tuple(labels.shape)}; "
+            "they must be (N, regions, C) and (N, H, W)"
+        )
+    rows, _ = _rows(labels, start_label, table.shape[1])
+    # The gradient is a sum over each region, so half precision is widened.
+    wide = torch.promote_types(table.dtype, torch.float32) if table.requires_grad else table.dtype
+    padded = torch.nn.functional.pad(table.mT.to(wide), (1, 0))
+    painted = padded.gather(2, rows.expand(-1, table.shape[2], -1))
+    return painted.unflatten(2, labels.shape[1:]).to(table.dtype)
+
+
+def _rows(labels: Tensor, start_label: int, n_regions: Any) -> tuple[Tensor, int]:
+    """Return each pixel's row, (N, 1, pixels), with row 0 for the masked; and the region count."""
+    if labels.is_floating_point():
+        raise TypeError(f"labels must be integers, not {labels.dtype}")
+    before = arguments.integer("start_label", start_label) - 1
+    rows = (labels.flatten(1)[:, None].long() - before).clamp(min=0)
+    needed = int(rows.max())  # Waits for the device.
+    if n_regions is not None and arguments.integer("n_regions", n_regions, 0) < needed:
+        raise ValueError(f"labels has {needed} regions, but there are rows for only {n_regions}")
+    return rows, needed if n_regions is None else int(n_regions)

@@ -1,0 +1,174 @@
+"""gpuseg.torch against the per-image calls."""
+
+import copy
+import pickle
+import re
+import runpy
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gpuseg
+from gpuseg import regions
+from tests.support import photos
+from tests.support.datasets import Segmented, modules_and_planes
+
+CROPS = np.stack([photos.photo(name)[100:132, 200:240] for name in photos.BUNDLED])
+MASKS = np.stack([np.indices((32, 40))[1] >= edge for edge in (0, 9, 40, 0, 20)])
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def images(request, torch):
+    if request.param == "cuda":
+        request.getfixturevalue("real_gpu")
+    return torch.from_numpy(CROPS).permute(0, 3, 1, 2).to(request.param) / 255
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "args"),
+    [
+        ("Felzenszwalb", "felzenszwalb", (50,)),
+        ("NormalizedCut", "normalized_cut", (3,)),
+        ("DensityPeaks", "density_peaks", ()),
+    ],
+)
+def test_labels_equal_the_per_image_call(torch, images, name, function, args):
+    mask = torch.from_numpy(MASKS).to(images.device)
+    module = getattr(gpuseg.torch, name)(*args, start_label=0)
+    labels = pickle.loads(pickle.dumps(copy.deepcopy(module)))(
+        images.requires_grad_(), mask[:, None]
+    )
+    assert (labels.dtype, labels.device) == (torch.int32, images.device)
+    for image, counted, ours in zip(images, mask, labels, strict=True):
+        assert torch.equal(
+            ours, getattr(gpuseg, function)(image, *args, mask=counted, start_label=0)
+        )
+
+
+def test_classes_and_mattes_equal_the_per_image_call(torch, images):
+    (_, trimaps), classes = modules_and_planes(images)[-1], gpuseg.torch.FuzzyCMeans(3)(images)
+    mattes = gpuseg.torch.BayesianMatting()(images, *trimaps)
+    for i, image in enumerate(images):
+        one, matte = gpuseg.fuzzy_cmeans(image, 3), gpuseg.bayesian_matting(image, trimaps[0][i])
+        assert (classes.n_iter[i], classes.converged[i]) == (one.n_iter, one.converged)
+        assert torch.equal(classes.labels[i], one.labels)
+        assert torch.equal(classes.centers[i], one.centers)
+        assert torch.equal(classes.membership()[i], one.membership())
+        for name in ("alpha", "foreground", "background"):
+            assert torch.equal(getattr(mattes, name)[i], getattr(matte, name))
+
+
+def test_a_gpu_batch_shares_its_launches(torch, emulated):
+    bands = np.concatenate([CROPS, CROPS[..., :1]], axis=-1) * np.reshape(
+        [1, 16, 1, 1, 1], (5, 1, 1, 1)
+    )
+    bands[0, ..., 3] = 7  # So the images differ in range, channel count and mask.
+    expected = [
+        gpuseg.felzenszwalb(image, 50, mask=mask, start_label=3, device="cuda")
+        for image, mask in zip(bands, MASKS, strict=True)
+    ]
+    looped = len(emulated.launches)
+    emulated.reset()
+    module = gpuseg.torch.Felzenszwalb(50, start_label=3, device="cuda")
+    labels = module(torch.from_numpy(bands).permute(0, 3, 1, 2), torch.from_numpy(MASKS))
+    assert labels.dtype == torch.int32
+    assert_array_equal(labels, expected)
+    assert len(emulated.launches) < looped / 2
+
+
+def test_batches_of_volumes(torch, images):
+    volumes = torch.stack([images.transpose(0, 1), images.transpose(0, 1).flip(2)])
+    labels = gpuseg.torch.Felzenszwalb(spacing=(2, 1, 1))(volumes)
+    assert torch.equal(
+        labels[1], gpuseg.felzenszwalb(volumes[1], channel_axis=0, spacing=(2, 1, 1))
+    )
+    assert gpuseg.torch.FuzzyCMeans(2)(volumes).membership().shape == (2, 2, 5, 32, 40)
+
+
+def test_autocast_and_threads_change_nothing(torch, images):
+    def run(index):
+        module, planes = modules_and_planes(images)[index % 5]
+        with torch.autocast(images.device.type, enabled=index >= 5):
+            result = module(images, *planes)
+        return getattr(result, "labels", getattr(result, "alpha", result))
+
+    expected = [run(index) for index in range(5)]
+    with ThreadPoolExecutor(5) as threads:
+        assert all(map(torch.equal, threads.map(run, range(5, 20)), expected * 3))
+
+
+@pytest.mark.filterwarnings("ignore:.*(multi-threaded|worker processes)")
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_dataloader_workers_after_the_parent_has_run(torch, start):
+    dataset = Segmented(torch.from_numpy(CROPS[:4]).permute(0, 3, 1, 2).reshape(2, 2, 3, 32, 40))
+    expected = [dataset[0], dataset[1]]
+    loader = torch.utils.data.DataLoader(
+        dataset, batch_size=None, num_workers=2, multiprocessing_context=start, timeout=300
+    )
+    for ours, theirs in zip(loader, expected, strict=True):
+        assert all(map(torch.equal, ours, theirs))
+
+
+def test_inside_a_compiled_function(torch, images):
+    module = gpuseg.torch.Felzenszwalb()
+    compiled = torch.compile(lambda x: module(x.flip(3)) + 1, backend="eager")
+    assert torch.equal(compiled(images), module(images.flip(3)) + 1)
+
+
+def test_pooling_equals_the_region_means(torch, images):
+    labels = gpuseg.torch.Felzenszwalb(50)(images, torch.from_numpy(MASKS))
+    table = gpuseg.torch.pool(images, labels)
+    painted = gpuseg.torch.unpool(table, labels)
+    assert table.shape == (5, labels.max(), 3)
+    for i in (0, 1, 4):
+        ids, image = labels[i].cpu().numpy() - 1, images[i].cpu().numpy()
+        assert_allclose(table[i, : ids.max() + 1].cpu(), regions.means(ids, image), atol=1e-6)
+        assert_allclose(painted[i].cpu(), regions.mean_image(ids, image), atol=1e-6)
+        assert not table[i, ids.max() + 1 :].any()
+        for reduce, function in (("sum", np.sum), ("max", np.max)):
+            row = gpuseg.torch.pool(images - 2, labels, reduce=reduce)[i, 0].cpu()
+            assert_allclose(row, function(image[:, ids == 0] - 2, axis=1), rtol=1e-4)
+
+
+@pytest.mark.parametrize("reduce", ["mean", "sum", "max"])
+def test_pooling_gradients(torch, reduce):
+    generator = torch.Generator().manual_seed(0)
+    features = torch.rand(2, 2, 4, 5, generator=generator, dtype=torch.float64, requires_grad=True)
+    labels = torch.randint(0, 4, (2, 4, 5), generator=generator)
+    assert torch.autograd.gradcheck(
+        lambda x: gpuseg.torch.unpool(gpuseg.torch.pool(x, labels, reduce=reduce), labels), features
+    )
+
+
+def test_a_large_region_in_half_precision(torch):
+    features, labels = torch.full((1, 1, 400, 400), 0.5).half(), torch.ones(1, 400, 400).int()
+    table = gpuseg.torch.pool(features, labels)
+    assert (table.dtype, table.item()) == (torch.float16, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda t, x: t.Felzenszwalb()(x[0]), r"\(N, C, H, W\)"),
+        (lambda t, x: t.Felzenszwalb()(x, x), "mask has shape"),
+        (lambda t, x: t.Felzenszwalb(scales=3), "scales"),
+        (lambda t, x: t.Felzenszwalb(mask=x), "belongs to a batch"),
+        (lambda t, x: t.FuzzyCMeans(2, rng=np.random.default_rng(0)), "rng must be an integer"),
+        (lambda t, x: t.pool(x, x[:, 0]), "labels must be integers"),
+        (lambda t, x: t.pool(x, x[:, 0].int() + 3, n_regions=2), "rows for only 2"),
+    ],
+)
+def test_mistakes_are_named(images, call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call(gpuseg.torch, images)
+
+
+@pytest.mark.parametrize("name", ["snap_scores", "cut_out"])
+def test_the_examples_improve_on_their_input(torch, name, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))
+    before, after = map(int, re.findall(r"\d+", capsys.readouterr().out))
+    assert after < before / 3
