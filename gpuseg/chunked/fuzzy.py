@@ -102,7 +102,7 @@ def _on_points(
     window: Window | None,
     labels: Array = None,
 ) -> Any:
-    points = images.points_of(backend, image)
+    points = Points.of_image(backend, image)
     if window is not None:
         blended = windows.blank_blend(backend, points)
         labels = None if labels is None else labels.astype(np.int32).reshape(-1)

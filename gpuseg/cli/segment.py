@@ -61,7 +61,7 @@ class Segmenting:
         return summary
 
 
-def _regions_by(method: Callable[..., Array], *args: Any, **own: Any) -> Segment:
+def _regions_by(method: Callable[..., Array], /, *args: Any, **own: Any) -> Segment:
     def segment(job: Job, image: Array, common: dict[str, Any]) -> tuple[Array, Summary]:
         labels = method(image, *args, **own, **common)
         count = int(labels.max()) - common["start_label"] + 1

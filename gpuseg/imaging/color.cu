@@ -4,6 +4,15 @@ __global__ void rescale(i64 count, const Pixel* pixels, double low, double gain,
     if (i < count) out[i] = (Real)(((double)pixels[i] - low) * gain);
 }
 
+template <typename Pixel>
+__global__ void rescale_to_planes(i64 count, const Pixel* pixels, int channels, double low,
+                                  double gain, i64 plane, float* out) {
+    i64 i = item();
+    if (i >= count) return;
+    for (int c = 0; c < channels; ++c)
+        out[c * plane + i] = (float)(((double)pixels[i * channels + c] - low) * gain);
+}
+
 template <typename T> __device__ T linear(T value) {
     return value > T(0.04045) ? pow((value + T(0.055)) / T(1.055), T(2.4)) : value / T(12.92);
 }

@@ -22,6 +22,17 @@ def intensities(backend: Backend, image: Image, dtype: DTypeLike) -> Array:
     return out
 
 
+def intensity_planes(backend: Backend, image: Image, length: int) -> Array:
+    """As `intensities`, in one flat float32 row for each channel, padded with zeros to `length`."""
+    out = backend.xp.empty((image.channels, length), np.float32)
+    source = image.pixels.reshape(-1), image.channels, image.low, 1 / image.span
+    backend.launch(rescale_to_planes, image.size, *source, length, out.reshape(-1), cost=4)
+    out[:, image.size :] = 0
+    if image.mask is not None:
+        backend.xp.copyto(out[:, : image.size], 0, where=~image.mask.reshape(-1))
+    return out
+
+
 def lab(backend: Backend, image: Image, dtype: DTypeLike) -> Array:
     """Return sRGB as Lab / 100 (D65), or grey as L / 100, with zero in masked pixels."""
     if image.channels not in (1, 3):
@@ -75,6 +86,27 @@ def rescale(start: int, stop: int, pixels: Array, low: float, gain: float, out: 
     source, target = pixels[start:stop], out[start:stop]
     for i in range(stop - start):
         target[i] = (np.float64(source[i]) - low) * gain
+
+
+@_cuda.twin
+def rescale_to_planes(
+    start: int,
+    stop: int,
+    pixels: Array,
+    channels: int,
+    low: float,
+    gain: float,
+    plane: int,
+    out: Array,
+) -> None:
+    for c in range(channels):
+        source, target = pixels[start * channels + c :], out[c * plane + start :]
+        if channels == 3:  # A fixed stride lets the compiler vectorise.
+            for i in range(stop - start):
+                target[i] = (np.float64(source[3 * i]) - low) * gain
+        else:
+            for i in range(stop - start):
+                target[i] = (np.float64(source[np.uint64(channels * i)]) - low) * gain
 
 
 @inline

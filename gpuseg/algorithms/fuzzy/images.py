@@ -12,7 +12,6 @@ from gpuseg.algorithms.fuzzy.settings import Settings
 from gpuseg.algorithms.fuzzy.starting import Request
 from gpuseg.algorithms.fuzzy.windows import Window
 from gpuseg.backend import Array, Backend
-from gpuseg.imaging import color
 from gpuseg.imaging.inputs import Image
 
 
@@ -57,11 +56,6 @@ class Whole:
         return sweep(self.backend, self.swept, centres, settings, mean_cost, self.labels)
 
 
-def points_of(backend: Backend, image: Image) -> Points:
-    values = color.intensities(backend, image, np.float32)
-    return Points.of(backend, values.reshape(image.size, -1), image.mask)
-
-
 def rows_at(backend: Backend, points: Points, positions: Array) -> tuple[Array, Array]:
     """Return, on the host, the points at an array of positions and whether each counts."""
     at = backend.xp.asarray(positions)
@@ -88,12 +82,13 @@ def memberships_of(backend: Backend, points: Points, centres: Array, settings: S
 
 def footprint(settings: Settings, shape: tuple[int, ...], channels: int) -> float:
     """Return the bytes for each pixel. Only FCM and RRFCM store nothing for each class."""
-    return 8 * channels + (1 if settings.method in ("fcm", "rrfcm") else 8 * settings.n_clusters)
+    extras = {"fcm": 0, "rrfcm": 4 * channels + 4}
+    return 4 * channels + 5 + extras.get(settings.method, 8 * settings.n_clusters)
 
 
 def cluster_image(backend: Backend, image: Image, request: Request) -> Outcome:
     """Cluster an image in which some pixel counts."""
-    xp, method, points = backend.xp, request.settings.method, points_of(backend, image)
+    xp, method, points = backend.xp, request.settings.method, Points.of_image(backend, image)
     if method == "frfcm":
         points = frfcm.reconstructed(backend, points, image.shape, image.mask)
     pixels = Whole(backend, image, points)

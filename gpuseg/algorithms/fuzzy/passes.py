@@ -12,6 +12,8 @@ import numpy as np
 from gpuseg.algorithms.fuzzy.settings import Settings
 from gpuseg.backend import Array, Backend, CudaFile, f32, inline
 from gpuseg.backend.lanes import LANES, load, power, splat, store, total, where
+from gpuseg.imaging import color
+from gpuseg.imaging.inputs import Image
 
 _cuda = CudaFile(__file__)
 
@@ -31,12 +33,21 @@ class Points:
     offsets: Array | None = None  # (1, padded), or (clusters, padded).
 
     @classmethod
-    def of(cls, backend: Backend, table: Array, mask: Array | None = None) -> Self:
-        """Return the points of a (points, channels) table, whose masked rows must be finite."""
-        xp, (size, channels) = backend.xp, table.shape
-        padded = -(-size // SPAN) * SPAN
-        planes, counted = xp.empty((channels, padded), np.float32), xp.zeros(padded, np.uint8)
-        planes[:, :size], planes[:, size:] = table.T, 0
+    def of(cls, backend: Backend, table: Array) -> Self:
+        """Return the points of a (points, channels) table."""
+        size, channels = table.shape
+        planes = backend.xp.zeros((channels, size + -size % SPAN), np.float32)
+        planes[:, :size] = table.T
+        return cls._counting(backend, planes, size, None)
+
+    @classmethod
+    def of_image(cls, backend: Backend, image: Image) -> Self:
+        planes = color.intensity_planes(backend, image, image.size + -image.size % SPAN)
+        return cls._counting(backend, planes, image.size, image.mask)
+
+    @classmethod
+    def _counting(cls, backend: Backend, planes: Array, size: int, mask: Array | None) -> Self:
+        counted = backend.xp.zeros(planes.shape[1], np.uint8)
         counted[:size] = 1 if mask is None else mask.reshape(-1)
         return cls(planes, counted, size)
 

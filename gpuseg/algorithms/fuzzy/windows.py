@@ -63,8 +63,10 @@ def patch_positions(positions: Array, shape: tuple[int, ...]) -> Array:
 
 
 def blank_blend(backend: Backend, points: Points) -> Points:
-    offsets = backend.xp.zeros((1, points.counted.size), np.float32)
-    return replace(points, planes=backend.xp.zeros_like(points.planes), offsets=offsets)
+    """Return points for `blend` to fill."""
+    planes = backend.xp.empty((len(points.planes) + 1, points.counted.size), np.float32)
+    planes[:, points.size :] = 0
+    return replace(points, planes=planes[:-1], offsets=planes[-1:])
 
 
 def blend(
