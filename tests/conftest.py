@@ -102,7 +102,8 @@ def command(tmp_path, monkeypatch, capsys):
             main()
         except SystemExit as stop:
             if stop.code:
-                raise
+                message = stop.code if isinstance(stop.code, str) else capsys.readouterr().err
+                raise SystemExit(message.strip()) from None
         return capsys.readouterr().out
 
     monkeypatch.chdir(tmp_path)

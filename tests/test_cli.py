@@ -1,3 +1,5 @@
+import json
+import re
 import subprocess
 import sys
 
@@ -9,7 +11,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import gpuseg
-from tests.support import photos
+from tests.support import gates, photos, processes
 
 PHOTO = photos.crop(60, 70)
 
@@ -61,6 +63,11 @@ def test_options_reach_the_function(command, device):
         ("photo.png -o nowhere/l.tif", "not a writable folder"),
         ("photo.png -o l.tif --scale -1", "scale must be at least 0"),
         ("photo.png -o l.tif --channel-axis x", "channel-axis"),
+        ("photo.png -o l.tif --device tpu", "device must be"),
+        ("photo.png -o l.png --channel-axis none", "a volume has no picture"),
+        (". -o l.tif", "need a folder"),
+        (". -o . --format png", "already reads"),
+        (". -o photo.png/labels", "already reads"),
     ],
 )
 def test_a_problem_is_one_line_and_writes_nothing(command, tmp_path, arguments, message):
@@ -70,10 +77,100 @@ def test_a_problem_is_one_line_and_writes_nothing(command, tmp_path, arguments, 
     assert_array_equal(Image.open("photo.png"), PHOTO)
 
 
+def test_a_batch_goes_on_after_a_bad_file_and_keeps_names_apart(command, tmp_path):
+    (tmp_path / "in").mkdir()
+    names = ["a.png", "A.tif", "[red]b \x1b[2J 画像.PNG", "photo.png"]
+    for turn, name in enumerate(names):
+        Image.fromarray(np.roll(PHOTO, 9 * turn + 9, axis=0)).save(tmp_path / "in" / name)
+    for name in ("bad.jpg", "notes.txt", ".hidden.png"):
+        (tmp_path / "in" / name).write_text("text")
+    line = "felzenszwalb in photo.png ./photo.png -o out --overlay out --mean-color means"
+    done = processes.run([sys.executable, "-m", "gpuseg", *line.split(), "--json"], tmp_path)
+    summary = json.loads(done.stdout)
+    assert (done.returncode, summary["failed"], len(summary["files"])) == (1, 1, 6)
+    assert len(done.stderr.splitlines()) == 3  # What was left out, the bad file, and the count.
+    assert len(list((tmp_path / "out").iterdir())) == 10
+    for record in summary["files"]:
+        if record["input"].endswith("bad.jpg"):
+            assert "not a JPEG" in record["error"]
+            continue
+        image = gpuseg.io.read_image(record["input"])
+        labels = gpuseg.felzenszwalb(image)
+        assert record["regions"] == labels.max()
+        assert_array_equal(tifffile.imread(record["output"]), labels)
+        assert_array_equal(
+            Image.open(record["mean_color"]), gpuseg.regions.mean_image(labels, image)
+        )
+    assert "[red]b \\x1b[2J 画像.npy: " in command(f"dpc 'in/{names[2]}' -o out --format npy")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_a_terminal_shows_progress_with_names_as_text(tmp_path):
+    gates.require_module("dask", "install the 'dask' extra")
+    Image.fromarray(photos.photo("coffee")).save("[bold]x.png")
+    shown = processes.on_terminal("dpc [bold]x.png photo.png -o out --chunked-above 5000", tmp_path)
+    assert "[bold]x.png has 240,000 pixels: working in chunks" in shown
+    assert re.search(r"\[bold\]x.png +\S*━", shown)
+    assert re.search(r"pass \d", shown)
+
+
+def test_masks_and_trimaps_are_matched_by_name(command, tmp_path):
+    for folder in ("in", "known"):
+        (tmp_path / folder).mkdir()
+    trimaps = {n: np.digitize(np.indices((60, 70))[n], [20, 40]).astype(np.uint8) for n in (0, 1)}
+    for name, trimap in trimaps.items():
+        Image.fromarray(PHOTO).save(f"in/{name}.tif")
+        Image.fromarray(trimap).save(f"known/{name}.png")
+    command("matte in --trimap known -o out --alpha out")
+    command("ncut in --mask known -o out")
+    for name, trimap in trimaps.items():
+        alpha = np.rint(255 * gpuseg.bayesian_matting(PHOTO, trimap).alpha)
+        assert_array_equal(Image.open(f"out/{name}-alpha.png"), alpha)
+        assert_array_equal(tifffile.imread(f"out/{name}.tif") > 0, trimap > 0)
+
+
+def test_pages_are_a_volume(command):
+    volume = np.ascontiguousarray(PHOTO.transpose(2, 0, 1))
+    tifffile.imwrite("stack.tif", volume, photometric="minisblack")
+    command("felzenszwalb stack.tif -o l.tif --spacing 4 1 1")
+    expected = gpuseg.felzenszwalb(volume, channel_axis=None, spacing=(4, 1, 1))
+    assert_array_equal(gpuseg.io.read_labels("l.tif"), expected)
+    with pytest.raises(SystemExit, match=r"stack.tif: .*not a volume.*--page"):
+        command("ncut stack.tif -o l.tif")
+    command("ncut stack.tif -o l.tif --page 2")
+    assert_array_equal(tifffile.imread("l.tif"), gpuseg.normalized_cut(volume[2]))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "felzenszwalb in.tif -o {}.zarr --mask known.png --overlay {}.png --mean-color {}.tif",
+        "ncut in.zarr -o {}.tif --method kway",
+        "dpc in.tif -o {}.png",
+        "fcm in.zarr -o {}.npy --n-clusters 3 --membership {}.tif",
+        "matte in.tif --trimap known.png -o {}.tif --alpha {}.png",
+        "matte in.tif --mask known.png -o {}.png --background photo.png",
+    ],
+)
+def test_chunked_commands_write_the_same_files(command, tmp_path, monkeypatch, line):
+    zarr, photo = gates.require_module("zarr", "install the 'dask' extra"), photos.photo("chelsea")
+    monkeypatch.setattr("gpuseg.io.lazy._SIDE", {2: 128})
+    tifffile.imwrite("in.tif", photo, tile=(64, 64), compression="zlib")
+    zarr.save_array("in.zarr", photo)
+    known = np.array([0, 128, 255], np.uint8)[np.digitize(np.indices((300, 451))[1], [200, 240])]
+    Image.fromarray(known).save("known.png")
+    command(line.replace("{}", "whole"))
+    command(line.replace("{}", "chunked") + " --chunked-above 1e5")
+    for whole in tmp_path.glob("whole.*"):
+        ours, theirs = map(gpuseg.io.read_image, (whole.with_stem("chunked"), whole))
+        assert ours.shape == theirs.shape
+        assert abs(ours - theirs.astype(float)).mean() < 1e-3
+
+
 def test_demo_writes_a_picture_and_reports_device_and_time(command):
     printed = command("demo --device cpu")
     assert "device: cpu" in printed
-    assert " ms " in printed
+    assert printed.count(" ms ") == 5
     assert_array_equal(
         np.asarray(Image.open("gpuseg-demo.png"))[:512, :512], photos.photo("astronaut")
     )

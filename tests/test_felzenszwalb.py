@@ -196,3 +196,20 @@ class TestOnTheGpu:
         expected = gpuseg.felzenszwalb(image, device="cpu")
         for _ in range(3):
             assert_array_equal(gpuseg.felzenszwalb(image, device="cuda"), expected)
+
+
+@pytest.mark.parametrize("connectivity", [6, 18, 26])
+@pytest.mark.parametrize("spacing", [None, (2.5, 0.5, 0.7)])
+def test_volumes_equal_the_reference(device, connectivity, spacing):
+    volume = np.random.default_rng(0).random((7, 9, 11))
+    mask, options = volume > 0.1, {"connectivity": connectivity, "spacing": spacing}
+    labels = gpuseg.felzenszwalb(
+        volume, 10, 0.6, 3, mask=mask, channel_axis=None, device=device, **options
+    )
+    assert labels.max() > 10
+    assert_array_equal(labels, reference(volume[..., None], 10, 0.6, 3, mask=mask, **options))
+
+
+def test_spacing_needs_one_number_for_each_axis():
+    with pytest.raises(ValueError, match="each of 3 axes"):
+        gpuseg.felzenszwalb(np.zeros((5, 5, 5)), channel_axis=None, spacing=(1, 1))

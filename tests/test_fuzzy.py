@@ -211,3 +211,14 @@ def test_the_command_writes_labels_and_memberships(command):
     expected = gpuseg.fuzzy_cmeans(skimage.data.coins(), 3)
     assert_array_equal(io.read_labels("labels.tif"), expected.labels)
     assert_array_equal(io.read_image("shares.tif"), expected.membership())
+
+
+def test_a_volumes_window_follows_its_spacing(device):
+    truth = np.indices((6, 20, 20))[0] % 2  # Thick slices that have nothing in common.
+    volume = truth + np.random.default_rng(0).normal(0, 0.4, truth.shape)
+    options = {"channel_axis": None, "n_init": 2, "window": 5, "device": device}
+    thick, plain = (
+        gpuseg.fuzzy_cmeans(volume, 2, **options, **more).labels
+        for more in ({"spacing": (10, 1, 1)}, {"method": "fcm"})
+    )
+    assert (thick == truth + 1).mean() > 0.99 > 0.92 > (plain == truth + 1).mean()

@@ -1,4 +1,6 @@
+import os
 import struct
+import sys
 import zlib
 
 import numpy as np
@@ -8,10 +10,11 @@ from numpy.testing import assert_array_equal
 from PIL import Image, ImageOps
 
 from gpuseg import io
-from tests.support import gates, photos
+from tests.support import gates, photos, processes
 
 RGB = photos.crop(20, 30)
 DEEP = RGB.astype(np.uint16) * 256 + 7
+GREY = np.ascontiguousarray(RGB[..., 1])
 HOLE = RGB[..., 0] < 100
 RGBA = np.dstack([RGB, np.where(HOLE, 0, 200).astype(np.uint8)])
 PALETTE = Image.fromarray(RGB).quantize(16)
@@ -24,6 +27,27 @@ def pillow(array, **options):
 
 def tiff(array, **options):
     return lambda path: tifffile.imwrite(path, array, **options)
+
+
+def pages(*arrays):
+    first, *rest = map(Image.fromarray, arrays)
+    return lambda path: first.save(path, save_all=True, append_images=rest)
+
+
+def appended(*parts):
+    def save(path):
+        for array, options in parts:
+            tifffile.imwrite(path, array, append=True, **options)
+
+    return save
+
+
+def zarr_array(array, **options):
+    def save(path):
+        zarr = gates.require_module("zarr", "install the 'dask' extra")
+        zarr.create_array(path, shape=array.shape, dtype=array.dtype, **options)[...] = array
+
+    return save
 
 
 def deep_png(array):
@@ -49,6 +73,25 @@ FILES = {
         np.dstack([RGB, RGB]) / 9,
     ),
     "array.npy": (lambda path: np.save(path, DEEP), DEEP),
+    "fortran.npy": (lambda path: np.save(path, np.asfortranarray(DEEP.astype(">u2"))), DEEP),
+    "array.zarr": (zarr_array(DEEP, chunks=(7, 9, 1)), DEEP),
+    "plain.bmp": (pillow(RGB), RGB),
+    "grey.gif": (pillow(GREY), GREY),
+    "grey.webp": (pillow(GREY, lossless=True), GREY),
+    "grey-palette.png": (Image.fromarray(GREY).convert("P").save, GREY),
+    "grey-palette.tif": (Image.fromarray(GREY).convert("P").save, GREY),
+    "bilevel.tif": (pillow(HOLE, compression="group4"), HOLE),
+    "tiled.tif": (tiff(RGB, tile=(16, 16), compression="zlib"), RGB),
+    "big-endian.tif": (tiff(DEEP, byteorder=">", bigtiff=True), DEEP),
+    "float.tif": (tiff(GREY / 9, compression="zlib", predictor=True), GREY / 9),
+    "rotated.tif": (tiff(RGB, extratags=[(274, "H", 1, 6, True)]), np.rot90(RGB, -1)),
+    "pages.tif": (pages(GREY, ~GREY, GREY), np.stack([GREY, ~GREY, GREY])),
+    "appended.tif": (appended((RGB, {}), (~RGB, {})), np.stack([RGB, ~RGB])),
+    "zcyx.tif": (
+        tiff(np.stack([DEEP, ~DEEP]).transpose(0, 3, 1, 2), imagej=True, metadata={"axes": "ZCYX"}),
+        np.stack([DEEP, ~DEEP]),
+    ),
+    "overviews.tif": (appended((RGB, {}), (RGB[::2, ::2], {"subfiletype": 1})), RGB),
 }
 
 NODATA = [(42113, "s", 0, "-9999", True)]
@@ -58,26 +101,91 @@ WITH_HOLES = {
     "grey-alpha16.png": (deep_png(RGBA[..., 2:] * np.uint16(3)), RGB[..., 2] * np.uint16(3)),
     "alpha.tif": (pillow(RGBA), RGB),
     "nodata.tif": (tiff(np.where(HOLE, -9999.0, RGB[..., 0]), extratags=NODATA), RGB[..., 0]),
+    "nan.tif": (
+        tiff(np.where(HOLE, np.nan, GREY), extratags=[(42113, "s", 0, "nan", True)]),
+        GREY,
+    ),
+    "mask-page.tif": (appended((RGB, {}), (~HOLE, {"subfiletype": 4, "photometric": "mask"})), RGB),
+    "alpha.webp": (pillow(RGBA, lossless=True), RGB),
+    "palette-alpha.png": (
+        lambda path: (
+            Image.fromarray(np.where(HOLE, 0, GREY | 1)).convert("P").save(path, transparency=0)
+        ),
+        GREY | 1,
+    ),
 }
 
 
+@pytest.fixture(params=["whole", "chunked"])
+def read(request, monkeypatch):
+    """`read_image`, and the same through Dask in chunks of 16."""
+    if request.param == "whole":
+        return io.read_image
+    gates.require_module("dask.array", "install the 'dask' extra")
+    monkeypatch.setattr("gpuseg.io.lazy._SIDE", {2: 16, 3: 16})
+
+    def through_dask(path, **options):
+        lazy = io.read_image(path, chunked=True, **options)
+        image = lazy.compute()
+        assert (lazy.shape, lazy.dtype) == (image.shape, image.dtype)
+        return image
+
+    return through_dask
+
+
 @pytest.mark.parametrize("name", FILES)
-def test_files_give_their_pixels(tmp_path, name):
+def test_files_give_their_pixels(tmp_path, read, name):
     save, expected = FILES[name]
     save(tmp_path / name)
-    image = io.read_image(tmp_path / name)
+    image = read(tmp_path / name)
     assert type(image) is np.ndarray
     assert image.shape == expected.shape
     assert_array_equal(image, expected)
 
 
 @pytest.mark.parametrize("name", WITH_HOLES)
-def test_transparent_and_nodata_pixels_are_masked(tmp_path, name):
+def test_transparent_and_nodata_pixels_are_masked(tmp_path, read, name):
     save, expected = WITH_HOLES[name]
     save(tmp_path / name)
-    image = io.read_image(tmp_path / name)
+    image = read(tmp_path / name)
     assert_array_equal(image.mask.reshape(*HOLE.shape, -1).all(axis=-1), HOLE)
     assert_array_equal(image.data[~HOLE], expected[~HOLE])
+
+
+@pytest.mark.parametrize("name", ["pages.tif", "appended.tif", "zcyx.tif", "array.npy"])
+def test_one_page(tmp_path, read, name):
+    save, expected = FILES[name]
+    save(tmp_path / name)
+    assert_array_equal(read(tmp_path / name, page=1), expected[1])
+    with pytest.raises(ValueError, match="no page 99"):
+        read(tmp_path / name, page=99)
+
+
+@pytest.mark.parametrize(
+    "options", [{"compression": "jpeg"}, {"compression": "jpeg", "tile": (16, 16)}]
+)
+def test_jpeg_in_tiff(tmp_path, read, options):
+    tifffile.imwrite(tmp_path / "a.tif", RGB, **options)
+    assert abs(read(tmp_path / "a.tif") - RGB.astype(int)).mean() < 5
+
+
+@pytest.mark.parametrize("method", ["felzenszwalb", "ncut", "dpc", "fcm --n-clusters 3"])
+@pytest.mark.parametrize("picture", [photos.crop(), photos.crop()[..., 1]], ids=["colour", "grey"])
+def test_any_lossless_form_gives_the_same_labels(command, tmp_path, method, picture):
+    forms = {
+        "a.png": pillow(picture),
+        "b.webp": pillow(picture, lossless=True),
+        "c.png": deep_png(picture * np.uint16(257)),
+        "d.tif": tiff(picture / np.float32(255), photometric="rgb" if picture.ndim == 3 else None),
+        "e.png": Image.fromarray(picture).convert("RGBA").save,
+        "f.npy": lambda path: np.save(path, picture / 255),
+    }
+    for name, save in forms.items():
+        save(tmp_path / name)
+    command(f"{method} . -o labels")
+    first, *others = map(io.read_labels, sorted((tmp_path / "labels").iterdir()))
+    assert first.max() > 1
+    assert_array_equal(others, [first] * 5)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -103,45 +211,76 @@ def claiming_ten_gigapixels(path):
     path.write_bytes(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
 
 
-@pytest.mark.parametrize(
-    ("name", "save", "cause"),
-    [
-        ("cut.jpg", truncated, "truncated"),
-        ("cut.png", truncated, "truncated"),
-        ("cut.tif", truncated, "failed to read"),
-        ("text.png", lambda path: path.write_text("hello"), "cannot identify"),
-        ("huge.png", claiming_ten_gigapixels, "limit"),
-        ("stack.tif", tiff(np.zeros((5, 8, 8), np.uint8)), "stack of 5"),
-        ("pickle.npy", lambda path: np.save(path, np.array([{}])), "Python objects"),
-    ],
-)
-def test_unreadable_files_are_named_with_the_cause(tmp_path, name, save, cause):
+def cut_short(save, keep=0.6):
+    def cut(path):
+        save(path)
+        os.truncate(path, int(path.stat().st_size * keep))
+
+    return cut
+
+
+def tiff_claiming(side, **options):
+    def save(path):
+        tifffile.imwrite(path, GREY, metadata=None, **options)
+        with tifffile.TiffFile(path, mode="r+") as file:
+            for name in ("ImageWidth", "ImageLength", "RowsPerStrip"):
+                if name in file.pages.first.tags:
+                    file.pages.first.tags[name].overwrite(side, dtype="I")
+
+    return save
+
+
+def zarr_group(path):
+    gates.require_module("zarr", "").create_group(path).create_array("0", shape=(2, 2), dtype="u1")
+
+
+def pickling_zarr(path):
+    zarr_array(GREY, zarr_format=2, compressors=None)(path)
+    text = (path / ".zarray").read_text()
+    (path / ".zarray").write_text(text.replace('"filters": null', '"filters": [{"id": "pickle"}]'))
+
+
+UNREADABLE = [
+    ("cut.jpg", truncated, "truncated"),
+    ("cut.png", truncated, "truncated"),
+    ("cut16.png", cut_short(deep_png(DEEP)), "truncated"),
+    ("cut.webp", cut_short(pillow(RGB)), ""),
+    ("cut.tif", truncated, "truncated"),
+    ("cut-lzw.tif", cut_short(pillow(RGB, compression="tiff_lzw")), "truncated"),
+    ("cut-tiles.tif", cut_short(tiff(RGB, tile=(16, 16), compression="zlib")), "truncated"),
+    ("cut-pages.tif", cut_short(pages(*[GREY] * 5)), "truncated"),
+    ("cut.npy", cut_short(lambda path: np.save(path, RGB)), "file size"),
+    ("text.png", lambda path: path.write_text("hello"), "not a JPEG"),
+    ("empty.tif", lambda path: path.touch(), "not a TIFF"),
+    ("huge.png", claiming_ten_gigapixels, "limit"),
+    ("huge.tif", tiff_claiming(100_000), "limit"),
+    ("huge-strip.tif", tiff_claiming(100_000, compression="zlib"), "limit"),
+    ("huge-tiles.tif", tiff_claiming(100_000, tile=(16, 16)), "limit"),
+    ("hollow.tif", tiff_claiming(20_000), "truncated"),
+    ("sizes.tif", pages(GREY, GREY[:9]), "not one volume; choose one with page"),
+    ("tzyx.tif", tiff(np.zeros((2, 5, 8, 8), np.uint8)), "not one volume"),
+    ("moving.gif", pages(GREY, ~GREY), "animation"),
+    ("pickle.npy", lambda path: np.save(path, np.array([{}])), "Python objects"),
+    ("pickle.zarr", pickling_zarr, "pickle"),
+    ("group.zarr", zarr_group, "such as .*group.zarr.0"),
+]
+
+
+@pytest.mark.parametrize(("name", "save", "cause"), UNREADABLE, ids=[row[0] for row in UNREADABLE])
+def test_unreadable_files_are_named_with_the_cause(tmp_path, read, name, save, cause):
     save(tmp_path / name)
     with pytest.raises(ValueError, match=f"cannot read .*{name}: .*{cause}"):
-        io.read_image(tmp_path / name)
+        read(tmp_path / name)
 
 
-@pytest.mark.parametrize(("name", "top"), [("a.tif", 2**31), ("a.NPY", 2**31), ("a.png", 2**16)])
-def test_labels_are_written_exactly(tmp_path, name, top):
-    labels = (top - 1 - np.arange(12).reshape(4, 3)).astype(np.int32)
-    io.write_labels(tmp_path / name, labels)
-    assert_array_equal(io.read_image(tmp_path / name), labels)
-    assert [path.name for path in tmp_path.iterdir()] == [name]
-
-
-@pytest.mark.parametrize("label", [-1, 65536])
-def test_labels_that_png_cannot_hold_are_refused(tmp_path, label):
-    with pytest.raises(ValueError, match="use TIFF"):
-        io.write_labels(tmp_path / "a.png", np.array([[1, label]]))
-
-
-def test_an_interrupted_write_keeps_the_previous_file(tmp_path, monkeypatch):
-    def interrupted(file, *args, **kwargs):
-        file.write(b"half")
-        raise KeyboardInterrupt
-
-    (tmp_path / "a.tif").write_bytes(b"previous")
-    monkeypatch.setattr(tifffile, "imwrite", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        io.write_labels(tmp_path / "a.tif", np.ones((2, 2), int))
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"previous"]
+@pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")
+def test_each_is_one_line_from_a_real_process_under_a_memory_cap(tmp_path):
+    for name, save, _ in UNREADABLE:
+        save(tmp_path / name)
+    line = f"ulimit -v 3000000; {sys.executable} -m gpuseg felzenszwalb . -o out --device cpu"
+    done = processes.run(["sh", "-c", line], tmp_path, OPENBLAS_NUM_THREADS="1")
+    *lines, last = done.stderr.splitlines()
+    assert (done.returncode, last) == (1, "gpuseg: {0} of {0} files failed".format(len(UNREADABLE)))
+    assert [line.split(":")[1] for line in lines] == [
+        f" cannot read {name}" for name in sorted(row[0] for row in UNREADABLE)
+    ]

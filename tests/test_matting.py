@@ -268,3 +268,11 @@ def test_the_command_writes_a_cut_out(command, guide):
     for background, colour in (("sky.png", [200] * 3), ("'#102030'", [16, 32, 48])):
         command(f"matte in.png {guide} --background {background} -o out.png")
         assert io.read_image("out.png")[-1, 0].tolist() == colour
+
+
+@pytest.mark.parametrize("seed", [1, 3, 6])
+def test_specks_on_black_leave_the_solve_stable(device, seed):
+    rng = np.random.default_rng(seed)
+    image = rng.random((30, 30)) * (rng.random((30, 30)) < 0.02)
+    alpha = gpuseg.bayesian_matting(image, rng.integers(3, size=(30, 30)), device=device).alpha
+    assert np.isfinite(alpha).all()

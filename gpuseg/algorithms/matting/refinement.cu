@@ -3,7 +3,7 @@
 
 constexpr int TAPS = 25, CENTRE = 12;
 constexpr float DISAGREEMENT = 0.02f, STEP_VARIANCE = 0.016f, PULL = 6e-4f, LEAST_VARIANCE = 3e-4f;
-constexpr float DECIDED = 0.004f;
+constexpr float DECIDED = 0.004f, LEAST_BOUND = 0.02f;
 
 __global__ void take_estimates(i64 count, const int* cells, const u8* state, int pitch,
                                bool refines, float* estimates, float* alpha, bool* is_open) {
@@ -62,7 +62,7 @@ __global__ void build_stencils(i64 count, const int* items, const int* cells, co
     bool is_free = state[at] == UNKNOWN;
     const float* estimate = estimates && is_free ? estimates + source * 3 * LANES + lane() : nullptr;
     taps[CENTRE] = 0;
-    float pull = estimate ? estimate[LANES] : 0, bound = pull + 1e-6f;
+    float pull = estimate ? estimate[LANES] : 0, bound = pull + LEAST_BOUND;
 #pragma unroll
     for (int tap = 0; tap < TAPS; ++tap) bound += taps[tap] + fabsf(taps[tap]);
     taps[CENTRE] = pull;

@@ -22,6 +22,7 @@ _DISAGREEMENT = 0.02  # An estimate far from the coarser level's alpha is less s
 _STEP_VARIANCE = 0.016  # The variance at which the solve starts halfway between the two.
 _PULL, _LEAST_VARIANCE = 6e-4, 3e-4
 _DECIDED = 0.004  # A cell in which both are this near 0 or 1 is left out of the solve.
+_LEAST_BOUND = 0.02  # A lone speck's row is only rounding error, which must not be scaled up.
 
 
 def adopt(backend: Backend, level: Level, cells: Array, estimates: Array, alpha: Array) -> Array:
@@ -146,7 +147,7 @@ def build_stencils(
             estimate = load(estimates, items[item] * 3 * LANES)
             pull = load(estimates, (items[item] * 3 + 1) * LANES)
         store(taps, _CENTRE * LANES, splat(0))
-        bound = pull + 1e-6  # The row's absolute sum, which keeps every eigenvalue within 1.
+        bound = pull + _LEAST_BOUND  # The row's absolute sum keeps every eigenvalue within 1.
         for tap in range(_TAPS):
             bound += load(taps, tap * LANES) + abs(load(taps, tap * LANES))
         store(taps, _CENTRE * LANES, pull)

@@ -16,16 +16,18 @@ OFFSETS = {
 }
 
 
-def felzenszwalb(features, scale, sigma, min_size, connectivity=8, mask=None):
+def felzenszwalb(features, scale, sigma, min_size, connectivity=8, mask=None, spacing=None):
     """Return labels from 1 for float64 `features` in 0..1, channels last."""
     shape = features.shape[:-1]
+    steps = np.ones(len(shape)) if spacing is None else np.divide(spacing, min(spacing))
+    sigma = sigma / steps
     if mask is None:
         mask = np.ones(shape, bool)
         features = _blur(features, sigma)
     else:
         weight = np.where(mask[..., None], _blur(mask[..., None] * 1.0, sigma), 1)
         features = _blur(np.where(mask[..., None], features, 0), sigma) / weight
-    edges = sorted(_edges(features, mask, connectivity), key=lambda edge: edge[0])
+    edges = sorted(_edges(features, mask, connectivity, steps), key=lambda edge: edge[0])
 
     parent = {pixel: pixel for pixel in np.ndindex(shape)}
     size, internal = dict.fromkeys(parent, 1), dict.fromkeys(parent, 0.0)
@@ -54,12 +56,13 @@ def felzenszwalb(features, scale, sigma, min_size, connectivity=8, mask=None):
 
 
 def _blur(values, sigma):
-    return ndimage.gaussian_filter(values, [sigma] * (values.ndim - 1) + [0])
+    return ndimage.gaussian_filter(values, [*sigma, 0])
 
 
-def _edges(features, mask, connectivity):
+def _edges(features, mask, connectivity, steps):
     for offset in OFFSETS[connectivity]:
+        gain = np.linalg.norm(offset) / np.linalg.norm(offset * steps)
         for a in np.ndindex(mask.shape):
             b = tuple(i + step for i, step in zip(a, offset, strict=True))
             if all(0 <= i < n for i, n in zip(b, mask.shape, strict=True)) and mask[a] and mask[b]:
-                yield float(np.sqrt(sum((features[a] - features[b]) ** 2))), a, b
+                yield float(np.sqrt(sum((features[a] - features[b]) ** 2)) * gain), a, b

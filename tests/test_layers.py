@@ -1,0 +1,79 @@
+"""Imports point down, and heavy libraries load only when they are used."""
+
+import ast
+import sys
+
+import pytest
+
+from tests.support import processes
+
+LAYERS = [
+    ["backend"],
+    ["imaging"],
+    ["regions"],
+    ["metrics"],
+    ["algorithms"],
+    ["chunked", "cluster", "spectral", "matting", "io"],
+    ["methods"],
+    ["__init__"],
+    ["torch", "cli"],
+    ["__main__"],
+]
+HEIGHT = {package: height for height, packages in enumerate(LAYERS) for package in packages}
+ONLY_IN = {
+    "cupy": {"backend"},
+    "cupyx": {"backend"},
+    "torch": {"torch"},
+    "dask": {"chunked", "cli"},
+    "typer": {"cli"},
+}
+
+
+def violations(package, source):
+    """Return the imports that `source` may not make from inside `package`."""
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            names += [f"{'.' * node.level}{node.module}.{alias.name}" for alias in node.names]
+
+    def is_allowed(name):
+        library, inner, *_ = *name.split("."), "__init__"
+        if library != "gpuseg":
+            return library and package in ONLY_IN.get(library, {package})
+        return inner == package or HEIGHT[inner] < HEIGHT[package]
+
+    return [name for name in names if not is_allowed(name)]
+
+
+def test_imports_point_down():
+    root = processes.ROOT / "gpuseg"
+    found = {
+        path: violations(
+            path.relative_to(root).parts[0].removesuffix(".py"), path.read_text("utf-8")
+        )
+        for path in root.rglob("*.py")
+    }
+    assert {path: names for path, names in found.items() if names} == {}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from gpuseg import regions",
+        "import gpuseg",
+        "def f(): import cupy",
+        "from ..cli import app",
+    ],
+)
+def test_the_check_sees_an_import_that_points_up(line):
+    assert violations("imaging", line)
+
+
+def test_a_call_loads_no_optional_library(tmp_path):
+    script = (
+        "import sys, numpy, gpuseg; gpuseg.felzenszwalb(numpy.eye(9), device='cpu');"
+        "print(*{'cupy', 'torch', 'dask', 'sklearn', 'imagecodecs', 'PIL'} & sys.modules.keys())"
+    )
+    assert processes.run([sys.executable, "-c", script], tmp_path).stdout == "\n"
