@@ -169,8 +169,7 @@ def test_an_image_that_cannot_fit_is_refused_before_allocating(device, name):
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_an_image_past_the_index_range_is_refused(name, monkeypatch):
-    monkeypatch.setattr("gpuseg.backend.memory._room", lambda backend: np.inf)
+def test_an_image_past_the_index_range_is_refused(name):
     with pytest.raises(ValueError, match=r"2,500,000,000 pixels and the limit.*Dask array"):
         call(name, np.broadcast_to(np.uint8(1), (50_000, 50_000)), device="cpu")
 

@@ -69,10 +69,13 @@ def take_image(
     backend, given = call.backend, checked_range(data_range)
     image = image if hasattr(image, "shape") else call.take(image, "image")
     shape, axis = find_layout(image, channel_axis, "image")
+    check_size("image", shape)
+    if check_shape is not None:
+        check_shape(shape)
     if footprint is not None:
         needed = math.prod(shape) * footprint(shape, 1 if axis is None else image.shape[axis])
         memory.check_room(backend, needed, f"an image of {math.prod(shape):,} pixels", remedy)
-    bands, mask = take_bands(call, image, "image", channel_axis, mask, check_shape)
+    bands, mask = take_bands(call, image, "image", channel_axis, mask)
     scale = Scale.of([survey(backend, bands, mask, "image")], bands.shape[-1], bands.dtype, given)
     return Image.of(backend, bands, mask, scale, axis)
 
