@@ -47,6 +47,12 @@ def test_agreement(da, report, name):
     report(f"{name}, chunked, boundaries on borders", on_borders[0] / on_borders[1], "<= 1.1")
 
 
+def test_agreement_where_edges_tie(da, report):
+    image = mosaic(2000, 2000)
+    both = (gpuseg.felzenszwalb(each, sigma=0) for each in (da.from_array(image, 512), image))
+    report("felzenszwalb, sigma 0, chunked, covering", metrics.covering(*both), ">= 0.95")
+
+
 def test_matte_agreement(da, report):
     image, trimap = mosaic(2000, 2000), discs(2000)
     whole, chunked = (

@@ -37,7 +37,8 @@ else:
 
     def __getattr__(name: str) -> object:
         if name in _FUNCTION_HOMES:
-            return getattr(import_module(_FUNCTION_HOMES[name]), name)
+            globals()[name] = getattr(import_module(_FUNCTION_HOMES[name]), name)
+            return globals()[name]
         if name in __all__ or name == "torch":  # Not in `__all__`, which must work without torch.
             return import_module(f"gpuseg.{name}")
         raise AttributeError(f"module 'gpuseg' has no attribute {name!r}")

@@ -72,12 +72,12 @@ class CpuBackend(Backend):
         if kernel.cpu is None:
             raise TypeError(f"{kernel.name} has no CPU body")
         _, values = kernel.bind(args, np.ndarray)
-        for index, parameter in enumerate(kernel.parameters):
-            if parameter.is_const and values[index] is not None:
+        for index in kernel.constants:
+            if values[index] is not None:
                 # Numba then rejects writes, and compiles once for read-only and writable input.
-                values[index] = values[index].view()
-                values[index].flags.writeable = False
-        if kernel.is_serial:
+                values[index] = view = values[index].view()
+                view.setflags(write=False)
+        if kernel.is_serial or count * cost <= _CHUNK_COST:
             for start, stop in _chunks(count, cost):
                 kernel.cpu(start, stop, *values)
         else:

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,6 +51,11 @@ class Parameter:
     is_const: bool
 
 
+class _Plan(NamedTuple):
+    instance: str
+    scalars: list[tuple[int, Any]]  # Each scalar argument's position and NumPy type.
+
+
 @dataclass(frozen=True)
 class Kernel:
     """A CUDA body and, unless it belongs to a CUDA-only stage, its CPU twin."""
@@ -62,6 +67,13 @@ class Kernel:
     cpu: Callable[..., None] | None = None
     is_serial: bool = False
     threads_per_item: int = 1
+    # By the arguments' types. Checking them all at each launch would cost more than a small kernel.
+    _plans: dict[Any, _Plan] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @cached_property
+    def constants(self) -> list[int]:
+        """The positions of the arrays that are only read."""
+        return [index for index, parameter in enumerate(self.parameters) if parameter.is_const]
 
     def instance(self, types: Sequence[str]) -> str:
         """Return the C++ name of the instantiation for these template arguments."""
@@ -72,6 +84,20 @@ class Kernel:
 
         None stands for an absent array.
         """
+        kinds = tuple(
+            [(a.dtype, a.flags.c_contiguous) if type(a) is array_type else type(a) for a in args]  # type: ignore[attr-defined]
+        )
+        if (plan := self._plans.get((array_type, kinds))) is None:
+            plan = self._plan(args, array_type)
+            if all(type(a) is array_type for a in args if isinstance(a, array_type)):
+                self._plans[array_type, kinds] = plan
+        values = list(args)
+        for index, convert in plan.scalars:
+            value = values[index]  # As a Python integer, it raises if it does not fit.
+            values[index] = convert(value.item() if isinstance(value, np.generic) else value)
+        return plan.instance, values
+
+    def _plan(self, args: Sequence[Any], array_type: type) -> _Plan:
         if len(args) != len(self.parameters):
             raise TypeError(f"{self.name} takes {len(self.parameters)} arguments, not {len(args)}")
         pairs = list(zip(self.parameters, args, strict=True))
@@ -79,11 +105,12 @@ class Kernel:
         for parameter, value in pairs:
             if parameter.is_array and value is not None:
                 self._check_array(parameter, value, array_type, chosen)
-        values = [
-            value if p.is_array else self._scalar(p, value, DTYPES[chosen.get(p.type, p.type)])
-            for p, value in pairs
+        scalars = [
+            (index, self._scalar_type(p, value, DTYPES[chosen.get(p.type, p.type)]))
+            for index, (p, value) in enumerate(pairs)
+            if not p.is_array
         ]
-        return self.instance([chosen[name] for name in self.templates]), values
+        return _Plan(self.instance([chosen[name] for name in self.templates]), scalars)
 
     def _check_array(
         self, parameter: Parameter, array: Any, array_type: type, chosen: dict[str, str]
@@ -102,11 +129,11 @@ class Kernel:
                 return
         raise TypeError(f"{where} must hold {' or '.join(allowed)}, not {checked.dtype}")
 
-    def _scalar(self, parameter: Parameter, value: Any, dtype: np.dtype[Any]) -> Any:
+    def _scalar_type(self, parameter: Parameter, value: Any, dtype: np.dtype[Any]) -> Any:
         number = value.item() if isinstance(value, np.generic) else value
         if not isinstance(number, (int, float) if dtype.kind == "f" else int):
             raise TypeError(f"{self.name}: {parameter.name} must be {dtype}, not {type(value)}")
-        return dtype.type(number)  # Raises if a Python integer does not fit.
+        return dtype.type
 
 
 class CudaFile:

@@ -1,7 +1,7 @@
 """What a picture looks like at each pixel: colour, edges and texture, whatever its bands."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -15,6 +15,17 @@ _cuda = CudaFile(__file__)
 _MOST_CHROMAS = 4
 _USUAL_RANGE, _LEAST_RANGE = 0.9, 0.03  # Contrast is raised to the first, from at least the second.
 _SAMPLES = 20_000
+
+
+def _once(compute: Callable[["Appearance"], Array]) -> Array:
+    """As `cached_property`, which in Python 3.11 makes all threads share one lock."""
+
+    def get(self: "Appearance") -> Array:
+        if compute.__name__ not in vars(self):
+            vars(self)[compute.__name__] = compute(self)
+        return vars(self)[compute.__name__]
+
+    return property(get, doc=compute.__doc__)
 
 
 @dataclass(frozen=True)
@@ -64,19 +75,19 @@ class Appearance:
         self.backend.launch(measure_edges, out.size, *args, out.reshape(-1), cost=8)
         return out
 
-    @cached_property
+    @_once
     def fine_edges(self) -> Array:
         return self.edges(self.colour[..., :1], 1)
 
-    @cached_property
+    @_once
     def chroma_edges(self) -> Array:
         return self.edges(self.colour[..., 1:], 1.5)
 
-    @cached_property
+    @_once
     def broad_edges(self) -> Array:
         return 3 * self.edges(self.weighted(1, 2), 3)
 
-    @cached_property
+    @_once
     def texture(self) -> Array:
         """Fine contrast in octaves, from 0 for flat to about 5."""
         sharp = self.blurred(self.colour[..., :1], 0.8)

@@ -19,6 +19,7 @@ class _Method(torch.nn.Module):  # type: ignore[misc]
     """Holds the arguments of the public function named `_function`."""
 
     _function: str
+    _one_image_a_core = True
 
     def __init__(self, *args: Any, **keywords: Any) -> None:
         super().__init__()
@@ -47,6 +48,8 @@ class _Method(torch.nn.Module):  # type: ignore[misc]
             own = {name: column[index] for name, column in columns.items()}
             return function(images[index], channel_axis=0, **own, **self._options)
 
+        if not self._one_image_a_core:
+            return [call(index) for index in range(len(images))]
         return batches.for_each(call, images, self._options["device"])
 
 
@@ -132,6 +135,7 @@ class BayesianMatting(_Method):
     """`gpuseg.bayesian_matting`."""
 
     _function = "bayesian_matting"
+    _one_image_a_core = False  # Its many short launches would fight for the GIL.
 
     def forward(self, images: Tensor, trimap: Tensor) -> MatteBatch:
         """Return the mattes, given trimaps of shape (N, H, W) or (N, 1, H, W)."""
