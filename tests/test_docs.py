@@ -1,0 +1,54 @@
+"""The code in the README, the docs and the docstrings runs, and their links lead somewhere."""
+
+import doctest
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpuseg
+from gpuseg import io
+from tests.support import gates, mattes, photos, processes
+
+PAGES = [processes.ROOT / "README.md", *sorted((processes.ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, language):
+    return re.findall(f"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@each_page
+def test_the_code_runs(page, command, tmp_path):
+    script, shell = "\n".join(blocks(page, "python")), "\n".join(blocks(page, "sh"))
+    for module, sign in (("torch", "import torch"), ("dask", "chunked")):
+        if sign in script + shell:
+            gates.require_module(module, f"pip install {module}")
+    Path("photos").mkdir()
+    for name in ("photo.jpg", "image.png", "beach.jpg", "scene.tif", "photos/a.jpg", "photos/b.png"):
+        io.write_image(name, photos.photo("chelsea"))
+    alpha = mattes.soft_disc(90, 120)[2][..., None]
+    io.write_image("shot.jpg", alpha * [0.6, 0.3, 0.2] + (1 - alpha) * np.array([0.1, 0.8, 0.2]))
+    for line in re.findall(r"(?:^|&& )gpuseg (.*)", shell, re.MULTILINE):
+        assert command(line)
+    done = processes.run([sys.executable, "-c", script], tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        path = page.parent / (target or page.name)
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("name", gpuseg._METHODS)
+def test_the_docstrings_examples(name):
+    example = doctest.DocTestParser().get_doctest(getattr(gpuseg, name).__doc__, {}, name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted > failed == 0
