@@ -53,13 +53,14 @@ def test_agreement_where_edges_tie(da, report):
     report("felzenszwalb, sigma 0, chunked, covering", metrics.covering(*both), ">= 0.95")
 
 
-def test_matte_agreement(da, report):
-    image, trimap = mosaic(2000, 2000), discs(2000)
-    whole, chunked = (
-        gpuseg.bayesian_matting(i, trimap) for i in (image, da.from_array(image, 512))
-    )
-    difference = abs(chunked.alpha.compute() - whole.alpha)[trimap == 128].mean()
-    report("matte, chunked, mean alpha difference where unknown", difference, "<= 0.005")
+@pytest.mark.parametrize(("side", "chunk"), [(2000, 512), (12_000, 1500)])  # Across the rings.
+def test_matte_agreement(da, report, side, chunk):
+    image, trimap = mosaic(side, side), discs(side)
+    whole = gpuseg.bayesian_matting(image, trimap).alpha
+    chunked = gpuseg.bayesian_matting(da.from_array(image, chunk, name=False), trimap).alpha
+    gaps = abs(chunked.compute() - whole)[trimap == 128]
+    name = f"matte, {side**2 / 1e6:g} MP, chunked, mean alpha difference where unknown"
+    report(name, gaps.mean(), "<= 0.005", f"at most {gaps.max():.2g}")
 
 
 @pytest.fixture(scope="module")
@@ -108,21 +109,28 @@ def _batch_and_loop(index, device):
     tiles = mosaic(2048, 2048).reshape(8, 256, 8, 256, 3).transpose(0, 2, 4, 1, 3)
     images = torch.from_numpy(tiles.reshape(64, 3, 256, 256)).to(device)
     module, planes = modules_and_planes(images)[index]
+    function, args = getattr(gpuseg, module._function), [3] * (index == 3)
 
-    def run(some):
-        result = module(images[some], *(each[some] for each in planes))
+    def main_part(result):
         return getattr(result, "labels", getattr(result, "alpha", result))
 
     def loop():
-        return torch.cat([run(slice(i, i + 1)) for i in range(64)]).cpu()
+        results = [
+            function(image, *args, *own) for image, *own in zip(images, *planes, strict=True)
+        ]
+        if planes:  # The module stacks the layers too.
+            torch.stack(
+                [each for matte in results for each in (matte.foreground, matte.background)]
+            )
+        return torch.stack(list(map(main_part, results))).cpu()
 
-    return type(module).__name__, lambda: run(slice(None)).cpu(), loop
+    return type(module).__name__, lambda: main_part(module(images, *planes)).cpu(), loop
 
 
 @pytest.mark.parametrize("index", range(5))
 def test_a_batch_against_the_loop(race, index):
     name, *both = _batch_and_loop(index, "cpu")
-    ours, theirs = race(f"{name}, 64 of 256x256, against the loop", *both, ">= 1", rounds=1)
+    ours, theirs = race(f"{name}, 64 of 256x256, against the loop", *both, ">= 1", 2, 3)
     np.testing.assert_array_equal(ours, theirs)
 
 

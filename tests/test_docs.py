@@ -17,7 +17,9 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def blocks(page, language):
-    return re.findall(f"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    return re.findall(
+        f"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE
+    )
 
 
 @each_page
@@ -27,7 +29,14 @@ def test_the_code_runs(page, command, tmp_path):
         if sign in script + shell:
             gates.require_module(module, f"pip install {module}")
     Path("photos").mkdir()
-    for name in ("photo.jpg", "image.png", "beach.jpg", "scene.tif", "photos/a.jpg", "photos/b.png"):
+    for name in (
+        "photo.jpg",
+        "image.png",
+        "beach.jpg",
+        "scene.tif",
+        "photos/a.jpg",
+        "photos/b.png",
+    ):
         io.write_image(name, photos.photo("chelsea"))
     alpha = mattes.soft_disc(90, 120)[2][..., None]
     io.write_image("shot.jpg", alpha * [0.6, 0.3, 0.2] + (1 - alpha) * np.array([0.1, 0.8, 0.2]))

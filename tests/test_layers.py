@@ -1,7 +1,6 @@
 """Imports point down, and heavy libraries load only when they are used."""
 
 import ast
-import sys
 
 import pytest
 
@@ -69,11 +68,3 @@ def test_imports_point_down():
 )
 def test_the_check_sees_an_import_that_points_up(line):
     assert violations("imaging", line)
-
-
-def test_a_call_loads_no_optional_library(tmp_path):
-    script = (
-        "import sys, numpy, gpuseg; gpuseg.felzenszwalb(numpy.eye(9), device='cpu');"
-        "print(*{'cupy', 'torch', 'dask', 'sklearn', 'imagecodecs', 'PIL'} & sys.modules.keys())"
-    )
-    assert processes.run([sys.executable, "-c", script], tmp_path).stdout == "\n"

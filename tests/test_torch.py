@@ -61,6 +61,18 @@ def test_classes_and_mattes_equal_the_per_image_call(torch, images):
             assert torch.equal(getattr(mattes, name)[i], getattr(matte, name))
 
 
+def test_a_fourth_channel_that_is_constant_in_one_image(torch, images):
+    images = torch.cat([images, images[:, :1]], dim=1)
+    images[0, 3] = 1
+    module, trimaps = modules_and_planes(images)[-1]
+    layers, centres = (
+        module(images, *trimaps).foreground,
+        gpuseg.torch.FuzzyCMeans(2)(images).centers,
+    )
+    for fourth in (layers[:, 3], centres[..., 3]):
+        assert fourth.flatten(1).any(dim=1).tolist() == [False, True, True, True, True]
+
+
 def test_a_gpu_batch_shares_its_launches(torch, emulated):
     bands = np.concatenate([CROPS, CROPS[..., :1]], axis=-1) * np.reshape(
         [1, 16, 1, 1, 1], (5, 1, 1, 1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -13,10 +14,10 @@ from gpuseg.algorithms.matting.course import Census
 from gpuseg.algorithms.matting.levels import Level
 from gpuseg.algorithms.matting.solving import Settings, Solved
 from gpuseg.backend import Array, Backend, enter
-from gpuseg.chunked.scenes import Scene, core_on_host
+from gpuseg.chunked.scenes import Scene
 from gpuseg.chunked.shelves import Shelved
 from gpuseg.chunked.tasks import fetch, keep, task
-from gpuseg.chunked.tiles import MIDDLE_PIXELS, Box, Tile, Tiled, joined, shape_of, shrunk
+from gpuseg.chunked.tiles import MIDDLE_PIXELS, Box, Tile, Tiled, joined, shape_of, shrunk, within
 from gpuseg.imaging import inputs, mattes
 from gpuseg.imaging.inputs import Image
 from gpuseg.imaging.ranges import Extremes
@@ -30,6 +31,12 @@ class _Plan(NamedTuple):
     census: Census
     basis: Array
     depth: int  # Of the middle level.
+
+    @property
+    def margins(self) -> tuple[int, int]:
+        """A box's halo, and what its corners must be multiples of."""
+        cell = _MOMENT_TILE << self.depth
+        return max(_LEAST_HALO, 2 * cell), cell
 
 
 class _Middle(NamedTuple):
@@ -53,7 +60,7 @@ def bayesian_matting(
     states, census = _read_trimap(scene, trimap)
     sample = scene.rows_at(np.arange(0, size, course.sample_stride(size)))[0].clip(0, 1)
     depth = max(math.ceil(math.log(size / MIDDLE_PIXELS, 4)), 1)
-    plan, cell = _Plan(settings, census, solving.colour_basis(sample), depth), _MOMENT_TILE << depth
+    plan = _Plan(settings, census, solving.colour_basis(sample), depth)
 
     middle = [None]
     if census.unknown:
@@ -61,7 +68,7 @@ def bayesian_matting(
         small = scene.map(_shrink, plan, tiles=tiles, beside=[states])
         boxes = [shrunk(tile.box, 1 << depth) for tile in tiles]
         (middle,) = keep([task("solve", _solve_middle, [plan, boxes, device], *small)], 1)
-    tiles = scene.tiling.tiles(max(_LEAST_HALO, cell), cell)
+    tiles = scene.tiling.tiles(*plan.margins)
     parts = scene.map(_solve_tile, plan, tiles=tiles, beside=[states], shared=middle)
     converged = settings.solver != "map" or all(fetch([part[3] for part in parts]))
 
@@ -116,18 +123,39 @@ def _solve_middle(
 def _solve_tile(
     backend: Backend, tile: Tile, image: Image, plan: _Plan, states: Array, middle: _Middle
 ) -> tuple[Any, ...]:
-    xp, values = backend.xp, course.values_of(backend, image)
-    if bool((states[tile.inner] == mattes.UNKNOWN).any()):  # Waits for the device.
-        box = shrunk(tile.box, 1 << plan.depth)
-        level = Level.blank(backend, *shape_of(box))
-        alpha = xp.zeros(level.state.shape, np.float32)
-        level.inside(alpha)[...] = xp.asarray(middle.alpha[box])
-        table = xp.asarray(np.ascontiguousarray(middle.table[shrunk(box, _MOMENT_TILE)]))
-        given = Solved(level, plan.depth, alpha, table, xp.asarray(middle.palette), True)
-        mask = plan.census.mask_to_use(image.mask)
-        layers = course.solved_layers(
-            backend, values, plan.basis, states, mask, plan.settings, given
+    """Solve only the box around the tile's unknown pixels."""
+    values = course.values_of(backend, _cropped(backend, image, tile.inner))
+    *layers, converged = course.known_layers(values, states[tile.inner])
+    is_unknown = states[tile.inner] == mattes.UNKNOWN
+    lines = [np.flatnonzero(backend.to_host(is_unknown.any(axis=axis))) for axis in (1, 0)]
+    if lines[0].size:
+        spans = zip(lines, tile.core, strict=True)
+        core = tuple(
+            slice(side.start + int(at[0]), side.start + int(at[-1]) + 1) for at, side in spans
         )
-    else:
-        layers = course.known_layers(values, states)
-    return *(core_on_host(backend, tile, each) for each in layers[:3]), layers.converged
+        part = Tile.around(core, tile.whole, *plan.margins)
+        crop = within(part.box, tile.box)
+        *solved, converged = _solve_box(
+            backend, part.box, _cropped(backend, image, crop), plan, states[crop], middle
+        )
+        for layer, found in zip(layers, solved, strict=True):
+            layer[within(core, tile.core)] = found[part.inner]
+    return *map(backend.to_host, layers), converged
+
+
+def _cropped(backend: Backend, image: Image, box: Box) -> Image:
+    mask = None if image.mask is None else backend.xp.ascontiguousarray(image.mask[box])
+    return replace(image, pixels=backend.xp.ascontiguousarray(image.pixels[box]), mask=mask)
+
+
+def _solve_box(
+    backend: Backend, box: Box, image: Image, plan: _Plan, states: Array, middle: _Middle
+) -> course.Layers:
+    xp, box = backend.xp, shrunk(box, 1 << plan.depth)
+    level = Level.blank(backend, *shape_of(box))
+    alpha = xp.zeros(level.state.shape, np.float32)
+    level.inside(alpha)[...] = xp.asarray(middle.alpha[box])
+    table = xp.asarray(np.ascontiguousarray(middle.table[shrunk(box, _MOMENT_TILE)]))
+    given = Solved(level, plan.depth, alpha, table, xp.asarray(middle.palette), True)
+    values, mask = course.values_of(backend, image), plan.census.mask_to_use(image.mask)
+    return course.solved_layers(backend, values, plan.basis, states, mask, plan.settings, given)

@@ -52,6 +52,19 @@ class Tile(NamedTuple):
     box: Box  # The pixels that it sees.
     whole: tuple[int, ...]  # The image's shape.
 
+    @classmethod
+    def around(
+        cls, core: Box, whole: tuple[int, ...], halo: int | Sequence[int], align: int
+    ) -> Self:
+        """Give `core` a box that adds `halo`, and then grows to multiples of `align`."""
+
+        def grown(side: slice, reach: int, length: int) -> slice:
+            start, stop = max(side.start - reach, 0), side.stop + reach
+            return slice(start - start % align, min(stop + -stop % align, length))
+
+        reaches = [halo] * len(whole) if isinstance(halo, int) else halo
+        return cls(core, tuple(map(grown, core, reaches, whole)), whole)
+
     @property
     def inner(self) -> Box:
         return within(self.core, self.box)
@@ -92,15 +105,8 @@ class Tiling:
         return list(itertools.product(*sides))
 
     def tiles(self, halo: int | Sequence[int] = 0, align: int = 1) -> list[Tile]:
-        """Return the tiles in raster order. Boxes add `halo`, and grow to multiples of `align`."""
-        reaches = [halo] * len(self.chunks) if isinstance(halo, int) else halo
-
-        def grown(side: slice, reach: int, length: int) -> slice:
-            start, stop = max(side.start - reach, 0), side.stop + reach
-            return slice(start - start % align, min(stop + -stop % align, length))
-
-        shape = self.shape
-        return [Tile(core, tuple(map(grown, core, reaches, shape)), shape) for core in self.cores]
+        """Return the tiles in raster order."""
+        return [Tile.around(core, self.shape, halo, align) for core in self.cores]
 
     def under(self, box: Box) -> list[int]:
         """Return the numbers of the tiles whose cores meet `box`."""

@@ -37,7 +37,7 @@ def plan(
     found = list({_identity(file): file for file in found}.values())
     given = {role: (out.path, out) for role, out in outputs.items() if out.path is not None}
     is_batch = len(sources) > 1 or is_folder(sources[0])
-    folders = {role for role, (path, _) in given.items() if is_batch or is_folder(path)}
+    folders = {role for role, (path, _) in given.items() if is_batch or _names_a_folder(path)}
     for path, output in (given[role] for role in folders):
         if path.suffix.lower() in output.suffixes and not is_folder(path):
             raise ValueError(f"cannot write {path}: several inputs need a folder, not a file name")
@@ -72,6 +72,10 @@ def companion(path: Path, source: Path) -> Path:
     if len(alike) != 1:
         raise ValueError(f"{path} needs one picture named {source.stem}, and has {len(alike)}")
     return alike[0]
+
+
+def _names_a_folder(path: Path) -> bool:
+    return is_folder(path) or not (path.suffix or path.exists())
 
 
 def _is_picture(path: Path) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuseg.backend import Array, Backend, Call, CudaFile, enter, positions
+from gpuseg.backend import Array, Backend, Call, CudaFile, enter, positions, u64
 from gpuseg.imaging.grid import Grid
 from gpuseg.imaging.inputs import ChannelAxis, shape_of
 from gpuseg.regions import tables
@@ -180,9 +180,9 @@ def mark_contacts(
 def measure_steps(
     start: int, stop: int, here: Array, there: Array, features: Array, channels: int, steps: Array
 ) -> None:
-    for i in range(start, stop):
-        total = 0.0
-        for c in range(channels):
-            one, other = features[here[i] * channels + c], features[there[i] * channels + c]
-            total += (np.float64(one) - np.float64(other)) ** 2
+    width = u64(channels)  # Unsigned indices spare Numba's checks for negative ones.
+    for i in range(u64(start), u64(stop)):
+        one, other, total = u64(here[i]) * width, u64(there[i]) * width, 0.0
+        for c in range(width):
+            total += (np.float64(features[one + c]) - np.float64(features[other + c])) ** 2
         steps[i] = np.sqrt(total)

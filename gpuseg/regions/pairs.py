@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.backend import Array, Backend, Stage, jit
+from gpuseg.backend import Array, Backend, Stage, jit, u64
+from gpuseg.regions import tables
+
+_CACHE = 1 << 13
 
 
 class Pairs(NamedTuple):
@@ -19,12 +22,27 @@ def group_pairs(backend: Backend, a: Array, b: Array, count: int) -> Pairs:
 
 
 def _group_on_cpu(backend: Backend, a: Array, b: Array, count: int) -> tuple[Array, ...]:
-    order = np.arange(a.size, dtype=np.uint32)
+    copy_of, new_a, new_b = (np.empty(a.size, np.int32) for _ in range(3))
+    kept = _drop_recent(a, b, new_a, new_b, copy_of)
+    a, b, order = new_a[:kept], new_b[:kept], np.arange(kept, dtype=np.uint32)
     for key in (b, a):
         order = _counting_sort(order, key, np.zeros(count + 1, np.uint32), np.empty_like(order))
-    index = np.empty(a.size, np.int32)
+    index = np.empty(kept, np.int32)
     firsts = order[: _keep_firsts(order, a, b, index)]
-    return a[firsts], b[firsts], index
+    return a[firsts], b[firsts], tables.paint(backend, copy_of, index)
+
+
+@jit
+def _drop_recent(a: Array, b: Array, new_a: Array, new_b: Array, copy_of: Array) -> int:
+    """Copy the pairs that a small cache has not seen, which leaves few to sort. Count them."""
+    pairs, places, kept = np.full(_CACHE, -1, np.int64), np.empty(_CACHE, np.int32), 0
+    for i in range(len(a)):
+        pair, slot = np.int64(a[i]) << 32 | b[i], u64(a[i] * 31 + b[i]) % u64(_CACHE)
+        if pairs[slot] != pair:
+            pairs[slot], places[slot], new_a[kept], new_b[kept] = pair, kept, a[i], b[i]
+            kept += 1
+        copy_of[i] = places[slot]
+    return kept
 
 
 @jit

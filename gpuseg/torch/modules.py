@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 import gpuseg
 from gpuseg.imaging import arguments
@@ -19,7 +20,6 @@ class _Method(torch.nn.Module):  # type: ignore[misc]
     """Holds the arguments of the public function named `_function`."""
 
     _function: str
-    _one_image_a_core = True
 
     def __init__(self, *args: Any, **keywords: Any) -> None:
         super().__init__()
@@ -48,8 +48,6 @@ class _Method(torch.nn.Module):  # type: ignore[misc]
             own = {name: column[index] for name, column in columns.items()}
             return function(images[index], channel_axis=0, **own, **self._options)
 
-        if not self._one_image_a_core:
-            return [call(index) for index in range(len(images))]
         return batches.for_each(call, images, self._options["device"])
 
 
@@ -135,7 +133,6 @@ class BayesianMatting(_Method):
     """`gpuseg.bayesian_matting`."""
 
     _function = "bayesian_matting"
-    _one_image_a_core = False  # Its many short launches would fight for the GIL.
 
     def forward(self, images: Tensor, trimap: Tensor) -> MatteBatch:
         """Return the mattes, given trimaps of shape (N, H, W) or (N, 1, H, W)."""
@@ -150,4 +147,6 @@ class BayesianMatting(_Method):
 
 def _stack_bands(tensors: list[Tensor]) -> Tensor:
     """Stack channels-first tensors. A constant fourth channel that only some dropped is zero."""
-    return torch.nn.utils.rnn.pad_sequence(tensors, batch_first=True)
+    if len({len(tensor) for tensor in tensors}) == 1:
+        return torch.stack(tensors)
+    return pad_sequence(tensors, batch_first=True)

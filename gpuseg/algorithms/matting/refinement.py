@@ -5,17 +5,20 @@ structure. Chebyshev iteration solves it, because a step is one kernel with no s
 image, and a pixel depends only on those within two pixels a step.
 """
 
+from typing import Any
+
 import numpy as np
 
 from gpuseg.algorithms.matting.algebra import along, colour_at, decorrelate, factor, inner, minus
 from gpuseg.algorithms.matting.levels import OUTSIDE, Level, cell_start
-from gpuseg.backend import Array, Backend, CudaFile, inline, lanes, positions
+from gpuseg.backend import Array, Backend, CudaFile, Stage, inline, jit, lanes, positions
 from gpuseg.backend.lanes import LANES, load, load_square, splat, store, store_square, where
 from gpuseg.imaging.mattes import UNKNOWN
 
 _cuda = CudaFile(__file__)
 
 _EPSILON = 1e-6
+_FEW_CELLS = 4096  # One CPU thread would do them all, and launches would cost more than steps.
 # These are repeated in refinement.cu.
 _TAPS, _CENTRE = 25, 12  # A stencil's centre holds the pull, and a last row the estimate.
 _DISAGREEMENT = 0.02  # An estimate far from the coarser level's alpha is less sure.
@@ -45,13 +48,52 @@ def refine(
     sources = items, cells, *level.planes, estimates, _EPSILON
     backend.launch(build_stencils, items.size, *sources, stencils, cost=512)
 
-    system, now, other = (cells[items], level.pitch, stencils), alpha.reshape(-1), alpha.flatten()
-    for step in range(steps):
-        # Polynomials of the fourth kind, which need only the largest eigenvalue: at most 1.
-        momentum, gain = max(2 * step - 1, 0) / (2 * step + 3), (8 * step + 4) / (2 * step + 3)
-        backend.launch(relax, items.size, *system, now, momentum, gain, other, cost=64)
-        now, other = other, now
+    now = _iterate(
+        backend, steps, cells[items], level.pitch, stencils, alpha.ravel(), alpha.flatten()
+    )
     return xp.clip(now, 0, 1, out=now).reshape(alpha.shape)
+
+
+def _chebyshev(steps: int) -> Array:
+    """Return each step's momentum and gain, for the fourth kind: no eigenvalue is above 1."""
+    step = np.arange(steps)
+    pairs = np.stack([np.maximum(2 * step - 1, 0), 8 * step + 4], axis=1) / (2 * step + 3)[:, None]
+    return pairs.astype(np.float32)
+
+
+def _step_by_step(
+    backend: Backend,
+    steps: int,
+    cells: Array,
+    pitch: int,
+    stencils: Array,
+    now: Array,
+    other: Array,
+) -> Array:
+    for momentum, gain in _chebyshev(steps):
+        args = cells, pitch, stencils, now, momentum, gain, other
+        backend.launch(relax, cells.size, *args, cost=64)
+        now, other = other, now
+    return now
+
+
+def _on_cpu(backend: Backend, steps: int, cells: Array, *system: Any) -> Array:
+    if cells.size > _FEW_CELLS:
+        return _step_by_step(backend, steps, cells, *system)
+    return _in_one_call(_chebyshev(steps), cells, *system)
+
+
+@jit
+def _in_one_call(
+    steps: Array, cells: Array, pitch: int, stencils: Array, now: Array, other: Array
+) -> Array:
+    for step in steps:
+        _relax_cells(0, len(cells), cells, pitch, stencils, now, step[0], step[1], other)
+        now, other = other, now
+    return now
+
+
+_iterate = Stage(cpu=_on_cpu, cuda=_step_by_step)
 
 
 @_cuda.lane_twin
@@ -181,3 +223,6 @@ def relax(
                 total += load(stencils, taps + (5 * y + x) * LANES) * (value - own)
         before = load_square(other, at, pitch)
         store_square(other, at, pitch, own + momentum * (own - before) + gain * total)
+
+
+_relax_cells: Any = relax.cpu

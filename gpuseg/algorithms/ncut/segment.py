@@ -55,7 +55,7 @@ def normalized_cut(
         For "recursive": where to split the eigenvector.
     ncut_threshold, stability : float
         "recursive" stops at a cut above this Ncut (1e-3), or when the emptiest bin of the
-        eigenvector's histogram is above this share (0.06) of the fullest. "kway" makes a cut for
+        eigenvector's histogram is above this share (0.3) of the fullest. "kway" makes a cut for
         each eigenvalue below a tenth of the threshold.
     radius, sigma, spatial_sigma : float
         Pixels within `radius` (1.5) are linked. The sigmas are the paper's; by default `sigma`

@@ -37,7 +37,7 @@ _DEFAULTS: Options = {
     "max_iter": 30,
     "split": "search",
     "ncut_threshold": 1e-3,
-    "stability": 0.06,
+    "stability": 0.3,
     "detail": 1.0,
 }
 
