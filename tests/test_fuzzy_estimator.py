@@ -60,3 +60,8 @@ def test_no_centre_runs_away_from_structureless_data(seed):
 def test_the_iteration_limit_is_reported():
     with pytest.warns(ConvergenceWarning, match="max_iter=1"):
         FuzzyCMeans(3, init=load_iris().data[:3], max_iter=1).fit(load_iris().data)
+
+
+def test_collapsed_centres_are_reported():
+    with pytest.warns(ConvergenceWarning, match="only 2 of 5 clusters"):
+        FuzzyCMeans(5).fit(np.repeat([[0.0], [1.0]], 20, axis=0))

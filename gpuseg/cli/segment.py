@@ -146,7 +146,11 @@ def fcm(
             axis = find_layout(image, common["channel_axis"], "image")[1]
             shares = np.moveaxis(result.membership(), -1 if axis is None else axis, -1)
             write_array(job.outputs["membership"], shares, has_bands=True, like=job.source)
-        facts = {"centers": np.asarray(result.centers).tolist(), "converged": result.converged}
-        return result.labels, (f"{n_clusters} classes after {result.n_iter} passes", facts)
+        centres = np.asarray(result.centers)
+        facts = {"centers": centres.tolist(), "converged": result.converged}
+        return result.labels, (
+            f"{len(np.unique(centres, axis=0))} classes after {result.n_iter} passes",
+            facts,
+        )
 
     shared.run(batch, segment, membership=Output(membership, ARRAY_SUFFIXES, "-membership.tif"))

@@ -65,13 +65,9 @@ def write_zarr(path: Path, array: Array) -> None:
 
 def check_replaceable(path: Path) -> None:
     """Refuse to put a Zarr array in the place of anything but another."""
-    if path.exists() and not (is_zarr(path) and _is_array(path)):
-        raise ValueError(f"cannot write {path}: it exists, and is not a Zarr array")
-
-
-def _is_array(path: Path) -> bool:
     zarr = lazy.require("zarr")
-    return isinstance(zarr.open(path, mode="r"), zarr.Array)
+    if path.exists() and not (is_zarr(path) and isinstance(zarr.open(path, mode="r"), zarr.Array)):
+        raise ValueError(f"cannot write {path}: it exists, and is not a Zarr array")
 
 
 def _encoded_tiles(array: Array, axes: int) -> Iterator[bytes]:

@@ -75,7 +75,7 @@ def _weigh_blocks(
         _distances(here, there, channels, gains[direction], weights, count)
         bits = weights.view(np.int64)
         for i in range(count):
-            bins[i] = min(max((bits[i] >> _BIN_SHIFT) - _BIN_BASE, bits[i] != 0), BINS - 1)
+            bins[i] = min(max((bits[i] >> _BIN_SHIFT) - _BIN_BASE, min(bits[i], 1)), BINS - 1)
         _drop_outside(bins, first, count, shape, offsets[direction])
         if mask.size:
             for i in range(count):
