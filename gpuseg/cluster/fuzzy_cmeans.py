@@ -78,7 +78,7 @@ class FuzzyCMeans(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         self.cluster_centers_, self.n_iter_ = fit.centres * self._span + self._low, fit.n_iter
         self.labels_ = self.predict(X)
         if (found := len(np.unique(self.labels_))) < settings.n_clusters:
-            message = f"only {found} of {settings.n_clusters} clusters have members; lower m or n_clusters"
+            message = f"only {found} of {settings.n_clusters} clusters have members"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
