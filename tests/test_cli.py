@@ -1,6 +1,5 @@
 import json
 import re
-import subprocess
 import sys
 
 import numpy as np
@@ -22,17 +21,8 @@ def _photo(command):
 
 
 def test_labels_and_overlay_from_a_real_process():
-    arguments = [
-        "felzenszwalb",
-        "photo.png",
-        "-o",
-        "[b]labels.tif",
-        "--overlay",
-        "seen.png",
-        "--device",
-        "cpu",
-    ]
-    printed = subprocess.check_output([sys.executable, "-m", "gpuseg", *arguments], text=True)
+    line = "felzenszwalb photo.png -o [b]labels.tif --overlay seen.png --device cpu"
+    printed = processes.run([sys.executable, "-m", "gpuseg", *line.split()], ".").stdout
     expected = skimage.segmentation.felzenszwalb(PHOTO, 300, 0.8, 20) + 1
     assert_array_equal(tifffile.imread("[b]labels.tif"), expected)
     assert printed == f"[b]labels.tif: {expected.max()} regions\n"

@@ -82,6 +82,19 @@ FILES = {
     "grey-palette.tif": (Image.fromarray(GREY).convert("P").save, GREY),
     "bilevel.tif": (pillow(HOLE, compression="group4"), HOLE),
     "tiled.tif": (tiff(RGB, tile=(16, 16), compression="zlib"), RGB),
+    "strips.tif": (tiff(DEEP, rowsperstrip=3, compression="lzw", predictor=True), DEEP),
+    "planar-tiles.tif": (
+        tiff(RGB.transpose(2, 0, 1), photometric="rgb", planarconfig="separate", tile=(16, 16)),
+        RGB,
+    ),
+    "solid-tiles.tif": (
+        tiff(np.stack([RGB, ~RGB, RGB]), volumetric=True, tile=(2, 16, 16), compression="zlib"),
+        np.stack([RGB, ~RGB, RGB]),
+    ),
+    "ome.tif": (
+        tiff(DEEP.transpose(2, 0, 1), ome=True, photometric="minisblack", compression="zlib"),
+        DEEP,
+    ),
     "big-endian.tif": (tiff(DEEP, byteorder=">", bigtiff=True), DEEP),
     "float.tif": (tiff(GREY / 9, compression="zlib", predictor=True), GREY / 9),
     "rotated.tif": (tiff(RGB, extratags=[(274, "H", 1, 6, True)]), np.rot90(RGB, -1)),
@@ -128,6 +141,8 @@ def read(request, monkeypatch):
         lazy = io.read_image(path, chunked=True, **options)
         image = lazy.compute()
         assert (lazy.shape, lazy.dtype) == (image.shape, image.dtype)
+        for window in (np.s_[1, 3:19:5], np.s_[::-2, 17]):  # Dask passes these on to the reader.
+            assert_array_equal(lazy[window].compute(), image[window])
         return image
 
     return through_dask

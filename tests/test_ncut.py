@@ -178,7 +178,7 @@ def test_the_searched_split_has_the_least_ncut():
 @pytest.mark.parametrize("method", ["kway", "recursive"])
 @pytest.mark.parametrize("count", [1, 2, 4, 6, 10, 50])
 def test_a_disconnected_graph_gives_the_count(method, count):
-    weights = sparse.block_diag([np.ones((4, 4)), np.ones((3, 3)), np.ones((2, 2)), [[0]]])
+    weights = sparse.block_diag([sparse.csr_array(np.full((n, n), n > 1)) for n in (4, 3, 2, 1)])
     labels = spectral.cut_graph(weights, count, method=method)
     assert labels.max() + 1 == min(count, 10)
     assert (len(set(labels[:4])) == 1) or count > 4

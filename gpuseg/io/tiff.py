@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuseg.backend import Array
-from gpuseg.io import lazy
+from gpuseg.io import lazy, tiff_windows
 from gpuseg.io.limits import check_claim, decoding
 from gpuseg.io.pictures import ORIENTATION_TAG, Picture, upright
 from gpuseg.io.tiff_samples import Meaning
@@ -126,47 +126,16 @@ def _load(path: Path, file: Any, page: int | None, is_chunked: bool, series: Any
         places = np.unravel_index(page, [series.shape[i] for i in stack])
         for i, at in zip(stack, places, strict=True):
             index[i] = slice(int(at), int(at) + 1)
-    windows = _windows(path, file, series)
+    windows = tiff_windows.windows_of(path, file, series)
     if is_chunked:
-        blocks = (1,) * len(axes) if series.dataoffset else _block_shape(series)
+        blocks = tiff_windows.block_shape(series)
         chunks = lazy.chunks_for(series.shape, blocks, 2 if page is not None or not stack else 3)
         stored = windows.as_dask(chunks)[tuple(index)]
     elif page is None or not stack:
         stored = series.asarray()
     else:
-        stored = _read_pages(series, index)
+        stored = windows.read(path, tuple(index))
     samples = [i for i, axis in enumerate(axes) if axis in "SC"]
     stored = stored.transpose(*stack, axes.index("Y"), axes.index("X"), *samples)
     stored = stored.reshape(-1, *_size(series), _length(series, "SC"))
     return stored.rechunk({3: -1}) if is_chunked else stored
-
-
-def _read_pages(series: Any, index: list[Any]) -> Array:
-    """Decode only the pages that `index` touches."""
-    outer = len(series.shape) - len(series.keyframe.shape)
-    if series.is_truncated or series.shape[outer:] != series.keyframe.shape:
-        return series.asarray()[tuple(index)]
-    numbers = np.arange(len(series)).reshape(series.shape[:outer])[tuple(index[:outer])]
-    pages = np.stack([series[int(number)].asarray() for number in numbers.flat])
-    return pages.reshape(*numbers.shape, *series.shape[outer:])[(..., *index[outer:])]
-
-
-def _block_shape(series: Any) -> tuple[int, ...]:
-    key = series.keyframe
-    sides = {"Y": key.tilelength or key.rowsperstrip, "X": key.tilewidth or key.imagewidth}
-    return tuple(sides.get(axis, 1) for axis in series.axes)
-
-
-def _windows(path: Path, file: Any, series: Any) -> lazy.Windows:
-    read: Any = partial(_read_blocks, file.series.index(series))
-    if series.dataoffset:
-        dtype = series.dtype.newbyteorder(file.byteorder)
-        read = partial(lazy.read_raw, series.dataoffset, series.shape, dtype)
-    return lazy.Windows(path.absolute(), series.shape, series.dtype, read)
-
-
-def _read_blocks(series: int, path: Path, index: Any) -> Array:
-    import tifffile
-
-    lazy.require("zarr")  # tifffile reads windows through it.
-    return tifffile.imread(path, series=series, level=0, selection=index)
