@@ -141,7 +141,7 @@ def read(request, monkeypatch):
         lazy = io.read_image(path, chunked=True, **options)
         image = lazy.compute()
         assert (lazy.shape, lazy.dtype) == (image.shape, image.dtype)
-        for window in (np.s_[1, 3:19:5], np.s_[::-2, 17]):  # Dask passes these on to the reader.
+        for window in (np.s_[1, 3:19:5], np.s_[::-2, 2]):  # Dask passes these on to the reader.
             assert_array_equal(lazy[window].compute(), image[window])
         return image
 

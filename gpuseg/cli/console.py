@@ -1,8 +1,8 @@
 """What the command line shows. File names are text: never markup, never terminal codes."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 EXPECTED_ERRORS = OSError, ValueError, TypeError, RuntimeError, MemoryError, ImportError
@@ -35,13 +35,10 @@ def progress_bars() -> Iterator[Any]:
         progress.TimeElapsedColumn(),
     )
     terminal = console.Console(stderr=True, markup=False, highlight=False, emoji=False)
-    with progress.Progress(
-        *columns,
-        console=terminal,
-        transient=True,
-        disable=not sys.stderr.isatty(),
-        redirect_stdout=sys.stdout.isatty(),
-    ) as bars:
+    bars = progress.Progress(
+        *columns, console=terminal, transient=True, redirect_stdout=sys.stdout.isatty()
+    )
+    with bars if sys.stderr.isatty() else nullcontext():
         yield bars
 
 
@@ -58,7 +55,9 @@ def following_passes(bars: Any) -> Iterator[None]:
             passes += 1
             bars.update(bar, description=f"pass {passes}", completed=0, total=total)
 
-    advance: Callable[..., None] = lambda *_: bars.advance(bar)  # noqa: E731
+    def advance(*_: object) -> None:
+        bars.advance(bar)
+
     try:
         with Callback(start_state=start, posttask=advance):
             yield
