@@ -215,7 +215,9 @@ def _kill_at_task(dask_worker, count):
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
-def test_a_cluster_gives_the_same_results_even_if_a_worker_dies(da, command, tmp_path):
+def test_a_cluster_gives_the_same_results_even_if_a_worker_dies(da, command, tmp_path, monkeypatch):
+    (tmp_path / "temp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temp"))  # For the workers.
     distributed = gates.require_module("distributed", "install the 'dask' extra")
     image = da.from_array(PHOTO, 128)
     expected = [each.compute() for each in all_five(image, device="cpu")]
@@ -233,3 +235,4 @@ def test_a_cluster_gives_the_same_results_even_if_a_worker_dies(da, command, tmp
                 for ours, theirs in zip(all_five(image, device="cpu"), expected, strict=True):
                     assert_array_equal(ours.compute(), theirs)
                 assert (pid in client.run(os.getpid).values()) == (count is None)
+    assert not list((tmp_path / "temp").glob("gpuseg-*"))

@@ -20,9 +20,9 @@ class Shelved:
     It pickles as its contents, so Dask can move it to a worker on another machine.
     """
 
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: Array, folder: str | None = None) -> None:
         self.shape, self.dtype, self._bytes = array.shape, array.dtype, int(array.nbytes)
-        handle, self._path = tempfile.mkstemp(".raw", "gpuseg-", _folder())
+        handle, self._path = tempfile.mkstemp(".raw", "gpuseg-", folder or _folder())
         weakref.finalize(self, _remove, self._path, os.getpid())
         try:
             with open(handle, "wb") as file:
@@ -38,7 +38,7 @@ class Shelved:
         return np.asarray(np.memmap(self._path, self.dtype, "r", shape=self.shape))[index]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Shelved, (self[...],)
+        return _arrived, (self[...],)
 
     def __sizeof__(self) -> int:
         """Tell Dask the cost of moving this."""
@@ -48,6 +48,14 @@ class Shelved:
 def narrowed(ids: Array, greatest: int) -> Shelved:
     """Shelve integers from -1 to `greatest` in the fewest bytes."""
     return Shelved(ids.astype(np.min_scalar_type(-1 - greatest), copy=False))
+
+
+def _arrived(array: Array) -> Shelved:
+    """Unpickle. A worker does that outside any task, where `get_worker` fails."""
+    workers = sys.modules["distributed"].Worker._instances if "distributed" in sys.modules else []
+    return Shelved(
+        array, next((w.local_directory for w in workers if w.status.name == "running"), None)
+    )
 
 
 def _folder() -> str | None:
