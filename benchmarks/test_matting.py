@@ -14,20 +14,30 @@ from tests.support.photos import bsds_photos, mosaic
 def on_a_new_background(name, index, estimate_foreground):
     image, trimap, alpha = mattes.read_case(name)
     front = estimate_foreground(image / 255, alpha)
-    behind = np.asarray(Image.open(bsds_photos()[7 * index + 4]).resize(alpha.shape[::-1]))
+    behind = np.asarray(Image.open(bsds_photos()[index]).resize(alpha.shape[::-1]))
     return np.uint8(255 * gpuseg.matting.composite(front, alpha, behind) + 0.5), trimap, alpha
 
 
-@pytest.mark.parametrize("kind", ["trimap1", "trimap2", "widened 20", "new backgrounds"])
+# The constants are tuned on all of these but backgrounds 4.
+KINDS = (
+    "trimap1",
+    "trimap2",
+    "widened 20",
+    "widened 35",
+    *(f"backgrounds {k}" for k in (0, 2, 6, 4)),
+)
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_against_closed_form(report, kind):
     pymatting, rows = pytest.importorskip("pymatting"), []
     for index, name in enumerate(mattes.case_names()):
         image, trimap, alpha = mattes.read_case(name, kind if "trimap" in kind else "trimap1")
-        if kind == "widened 20":
-            trimap = mattes.widen(trimap, 20)
-        if kind == "new backgrounds":
+        if "widened" in kind:
+            trimap = mattes.widen(trimap, int(kind.split()[1]))
+        if "backgrounds" in kind:
             image, trimap, alpha = on_a_new_background(
-                name, index, pymatting.estimate_foreground_ml
+                name, 7 * index + int(kind.split()[1]), pymatting.estimate_foreground_ml
             )
         ours = partial(gpuseg.bayesian_matting, image, trimap)
         seconds, theirs = timed(partial(pymatting.estimate_alpha_cf, image / 255, trimap / 255))

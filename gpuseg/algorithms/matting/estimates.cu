@@ -2,7 +2,7 @@
 #include "algebra.cuh"
 #include "models.cuh"
 
-constexpr float PURE = 5, PARENT_TRUST = 0.98f, NEAR_PARENT = 16, EXPLAINED = 2;
+constexpr float PURE = 6, PARENT_TRUST = 0.98f, NEAR_PARENT = 64, TIPS = 1e-3f, EXPLAINED = 2;
 constexpr float MIXED_PRECISION = 12, SETTLED = 1e-3f;
 constexpr int MOST_STEPS = 100;
 
@@ -29,12 +29,13 @@ __global__ void weigh_hypotheses(i64 count, const int* cells, const float* colou
     float first = PURE * chance * pure[1], second = first;
     float total = first + PURE * (1 - chance) * pure[0] + 1e-30f;
 
+    float noise = NOISE + TIPS * prior * (1 - prior) * (1 - prior);
     for (int b = 0; b < CLUSTERS; ++b) {
         for (int f = CLUSTERS; f < 2 * CLUSTERS; ++f) {
             const Gaussian &fore = models.of[f], &back = models.of[b];
             float weight = fore.weight * back.weight;
             if (weight < LEAST_WEIGHT) continue;
-            Factored s = mixture(fore, back, prior);
+            Factored s = mixture(fore, back, prior, noise);
             Colour line = decorrelate(s, minus(fore.mean, back.mean));
             Colour offset = decorrelate(s, minus(pixel, back.mean));
             float precision = inner(s, line, line);

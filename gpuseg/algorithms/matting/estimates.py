@@ -10,6 +10,7 @@ from gpuseg.algorithms.matting.algebra import along, colour_at, decorrelate, dot
 from gpuseg.algorithms.matting.levels import Level, cell_start
 from gpuseg.algorithms.matting.models import (
     LEAST_WEIGHT,
+    NOISE,
     best_layers,
     density,
     fit_models,
@@ -25,9 +26,10 @@ from gpuseg.imaging.mattes import UNKNOWN
 _cuda = CudaFile(__file__)
 
 # These are repeated in estimates.cu.
-_PURE = 5  # The prior odds of a pixel being on one side, against being a mixture.
+_PURE = 6  # The prior odds of a pixel being on one side, against being a mixture.
 _PARENT_TRUST = 0.98
-_NEAR_PARENT = 16  # How much a mixture far from the coarser level's alpha is doubted.
+_NEAR_PARENT = 64  # How much a mixture far from the coarser level's alpha is doubted.
+_TIPS = 1e-3  # Variance added where alpha is low: tips of hair are seldom the body's colour.
 _EXPLAINED = 2  # The evidence at which a colour counts as half explained.
 _MIXED_PRECISION = 12  # That of an alpha uniform in 0..1.
 _SETTLED, _MOST_STEPS = 1e-3, 100
@@ -78,7 +80,7 @@ def weigh_hypotheses(
         clear = opaque = splat(0)
         for k in range(2 * CLUSTERS):
             if models[0, k] >= LEAST_WEIGHT:
-                s = mixture(models, k, k, splat(1))
+                s = mixture(models, k, k, splat(1), NOISE)
                 fit = models[0, k] * density(s, decorrelate(s, minus(pixel, mean_of(models, k))))
                 clear, opaque = (clear + fit, opaque) if k < CLUSTERS else (clear, opaque + fit)
         # The nearer side is the likelier.
@@ -88,12 +90,13 @@ def weigh_hypotheses(
         first = second = _PURE * chance * opaque
         total = first + _PURE * (1 - chance) * clear + 1e-30
 
+        noise = NOISE + _TIPS * prior * (1 - prior) * (1 - prior)
         for back in range(CLUSTERS):
             for fore in range(CLUSTERS, 2 * CLUSTERS):
                 weight = models[0, fore] * models[0, back]
                 if weight < LEAST_WEIGHT:
                     continue
-                s = mixture(models, fore, back, prior)
+                s = mixture(models, fore, back, prior, noise)
                 line = decorrelate(s, minus(mean_of(models, fore), mean_of(models, back)))
                 offset = decorrelate(s, minus(pixel, mean_of(models, back)))
                 precision = inner(s, line, line)

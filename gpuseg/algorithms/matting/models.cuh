@@ -2,8 +2,8 @@
 
 constexpr int CLUSTERS = 8, MOMENTS = 10;
 constexpr float NOISE = 0.005f * 0.005f, LEAST_WEIGHT = 1e-3f;
-constexpr float BACKGROUND_SHADING = 0.001f, FOREGROUND_SHADING = 0.005f, FAR_SHADING = 0.1f;
-constexpr float FOREGROUND_FLOOR = 5e-4f;
+constexpr float BACKGROUND_SHADING = 0.001f, FOREGROUND_SHADING = 0.005f, FAR_SHADING = 0.03f;
+constexpr float FAR_FLOOR = 1.2e-3f;
 
 struct Gaussian { float weight; Colour mean; Symmetric covariance; };
 struct Models {
@@ -37,10 +37,11 @@ __device__ inline Models fit_models(const float* table, int rows, int pitch, int
         models.foreground += weights[base + CLUSTERS + k];
     }
     bool is_foreground = lane() >= CLUSTERS;
-    float per = 1 / fmaxf(sums[0], 1e-30f), floor = is_foreground ? FOREGROUND_FLOOR : 0;
+    float per = 1 / fmaxf(sums[0], 1e-30f), remoteness = 1 / (1 + 30 * sqrtf(sums[0]));
+    float floor = is_foreground ? FAR_FLOOR * remoteness : 0;
     float r = sums[1] * per, g = sums[2] * per, b = sums[3] * per;
     float shading = is_foreground ? FOREGROUND_SHADING : BACKGROUND_SHADING;
-    float keep = 1 - shading - FAR_SHADING / (1 + 30 * sqrtf(sums[0]));
+    float keep = 1 - shading - FAR_SHADING * remoteness;
     fitted[threadIdx.x] = {
         sums[0] / (is_foreground ? models.foreground : models.background),
         {r, g, b},
@@ -52,11 +53,12 @@ __device__ inline Models fit_models(const float* table, int rows, int pitch, int
 }
 
 // The covariance of a pixel that mixes two clusters.
-__device__ inline Factored mixture(const Gaussian& fore, const Gaussian& back, float alpha) {
+__device__ inline Factored mixture(const Gaussian& fore, const Gaussian& back, float alpha,
+                                   float noise) {
     float p = alpha * alpha, q = (1 - alpha) * (1 - alpha);
     const Symmetric &f = fore.covariance, &b = back.covariance;
     return factor({p * f.rr + q * b.rr, p * f.rg + q * b.rg, p * f.rb + q * b.rb,
-                   p * f.gg + q * b.gg, p * f.gb + q * b.gb, p * f.bb + q * b.bb}, NOISE);
+                   p * f.gg + q * b.gg, p * f.gb + q * b.gb, p * f.bb + q * b.bb}, noise);
 }
 
 __device__ inline float density(Factored s, Colour residual) {
@@ -69,7 +71,7 @@ struct Layers { Colour fore, back; Factored mixed; Colour residual; };
 
 __device__ inline Layers best_layers(const Gaussian& fore, const Gaussian& back, Colour pixel,
                                      float alpha) {
-    Factored s = mixture(fore, back, alpha);
+    Factored s = mixture(fore, back, alpha, NOISE);
     Colour expected = along(back.mean, alpha, minus(fore.mean, back.mean));
     Colour residual = decorrelate(s, minus(pixel, expected)), pull = solve(s, residual);
     return {along(fore.mean, alpha, times(fore.covariance, pull)),

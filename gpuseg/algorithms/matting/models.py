@@ -16,8 +16,10 @@ LEAST_WEIGHT = 1e-3  # Lighter clusters, and pairs of them, are skipped.
 
 # The variance of brightness that samples do not show. It grows as they become few and far, so
 # that a part in shadow is not given to the other side.
-_BACKGROUND_SHADING, _FOREGROUND_SHADING, _FAR_SHADING = 0.001, 0.005, 0.1
-_FOREGROUND_FLOOR = 5e-4  # The tips of hair are seldom the colour of the body.
+_BACKGROUND_SHADING, _FOREGROUND_SHADING, _FAR_SHADING = 0.001, 0.005, 0.03
+# The foreground's colour is doubted too, but only far from samples: near them, that would let a
+# dark subject's thin fur pass as opaque.
+_FAR_FLOOR = 1.2e-3
 
 
 @jit
@@ -36,9 +38,10 @@ def fit_models(table: Array, rows: int, pitch: int, cell: int, models: Array) ->
         background, foreground = background + models[0, k], foreground + models[0, CLUSTERS + k]
 
     weight, is_foreground = load(models, 0), lane_numbers() >= CLUSTERS
-    per, floor = 1 / maximum(weight, 1e-30), where(is_foreground, _FOREGROUND_FLOOR, 0)
+    per, remoteness = 1 / maximum(weight, 1e-30), 1 / (1 + 30 * sqrt(weight))
+    floor = where(is_foreground, _FAR_FLOOR * remoteness, 0)
     shading = where(is_foreground, _FOREGROUND_SHADING, _BACKGROUND_SHADING)
-    keep = 1 - shading - _FAR_SHADING / (1 + 30 * sqrt(weight))
+    keep = 1 - shading - _FAR_SHADING * remoteness
     store(models, 0, weight / where(is_foreground, foreground, background))
     for i in range(1, 4):
         store(models, i * LANES, load(models, i * LANES) * per)
@@ -63,13 +66,13 @@ def _covariance_of(models: Array, k: int) -> Symmetric:
 
 
 @inline
-def mixture(models: Array, fore: int, back: int, alpha: Lanes) -> Factored:
+def mixture(models: Array, fore: int, back: int, alpha: Lanes, noise: Lanes) -> Factored:
     """Return the covariance of a pixel that mixes two clusters."""
     p, q = alpha * alpha, (1 - alpha) * (1 - alpha)
     f, b = _covariance_of(models, fore), _covariance_of(models, back)
     first = p * f[0] + q * b[0], p * f[1] + q * b[1], p * f[2] + q * b[2]
     second = p * f[3] + q * b[3], p * f[4] + q * b[4], p * f[5] + q * b[5]
-    return algebra.factor(first + second, NOISE)
+    return algebra.factor(first + second, noise)
 
 
 @inline
@@ -89,7 +92,7 @@ def best_layers(
     This is the paper's 6x6 system, reduced to 3x3 so that no covariance is inverted.
     """
     s, fore_mean, back_mean = (
-        mixture(models, fore, back, alpha),
+        mixture(models, fore, back, alpha, NOISE),
         mean_of(models, fore),
         mean_of(models, back),
     )

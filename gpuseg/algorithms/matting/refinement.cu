@@ -2,7 +2,7 @@
 #include "algebra.cuh"
 
 constexpr int TAPS = 25, CENTRE = 12;
-constexpr float DISAGREEMENT = 0.02f, STEP_VARIANCE = 0.016f, PULL = 6e-4f, LEAST_VARIANCE = 3e-4f;
+constexpr float DISAGREEMENT = 0.02f, STEP_VARIANCE = 0.016f, PULL = 4e-4f, LEAST_VARIANCE = 3e-4f;
 constexpr float DECIDED = 0.004f, LEAST_BOUND = 0.02f;
 
 __global__ void take_estimates(i64 count, const int* cells, const u8* state, int pitch,

@@ -23,7 +23,7 @@ _FEW_CELLS = 4096  # One CPU thread would do them all, and launches would cost m
 _TAPS, _CENTRE = 25, 12  # A stencil's centre holds the pull, and a last row the estimate.
 _DISAGREEMENT = 0.02  # An estimate far from the coarser level's alpha is less sure.
 _STEP_VARIANCE = 0.016  # The variance at which the solve starts halfway between the two.
-_PULL, _LEAST_VARIANCE = 6e-4, 3e-4
+_PULL, _LEAST_VARIANCE = 4e-4, 3e-4
 _DECIDED = 0.004  # A cell in which both are this near 0 or 1 is left out of the solve.
 _LEAST_BOUND = 0.02  # A lone speck's row is only rounding error, which must not be scaled up.
 

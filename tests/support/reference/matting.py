@@ -6,14 +6,18 @@ import numpy as np
 
 
 def solve_pixel(colour, foregrounds, backgrounds, alpha, noise):
-    """Return alpha, F and B of the likeliest pair of (mean, covariance) clusters."""
-    pairs = itertools.product(foregrounds, backgrounds)
-    return max((_solve_pair(colour, *f, *b, alpha, noise) for f, b in pairs), key=lambda s: s[0])[
-        1:
-    ]
+    """Return the likeliest pair's alpha, and the likeliest F and B at that alpha.
+
+    Clusters are (mean, covariance).
+    """
+    pairs = list(itertools.product(foregrounds, backgrounds))
+    for steps in (100, 0):
+        solves = (_solve_pair(colour, *f, *b, alpha, noise, steps) for f, b in pairs)
+        _, alpha, front, behind = max(solves, key=lambda solve: solve[0])
+    return alpha, front, behind
 
 
-def _solve_pair(colour, mean_f, covariance_f, mean_b, covariance_b, alpha, noise):
+def _solve_pair(colour, mean_f, covariance_f, mean_b, covariance_b, alpha, noise, steps):
     inverse_f, inverse_b, eye = np.linalg.inv(covariance_f), np.linalg.inv(covariance_b), np.eye(3)
 
     def layers(a):
@@ -30,7 +34,7 @@ def _solve_pair(colour, mean_f, covariance_f, mean_b, covariance_b, alpha, noise
         )
         return np.linalg.solve(matrix, np.concatenate(right)).reshape(2, 3)
 
-    for _ in range(100):
+    for _ in range(steps):
         f, b = layers(alpha)
         before, alpha = alpha, np.clip((colour - b) @ (f - b) / ((f - b) @ (f - b)), 0, 1)
         if abs(alpha - before) < 1e-3:
