@@ -108,10 +108,10 @@ def test_stray_hair_survives(fast_device):
     assert (ours[stray] > 0.02).mean() > 0.7
 
 
-def test_a_dark_subject_on_a_dark_background_stays_soft(device):
+def test_a_dark_subject_on_a_dark_background_stays_soft(fast_device):
     alpha = np.tile(np.clip((np.arange(64) - 16) / 32, 0, 1), (24, 1))
     image = alpha[..., None] * [0.16, 0.08, 0.02] + (1 - alpha[..., None]) * [0.04, 0.06, 0.03]
-    matte = gpuseg.bayesian_matting(image, mattes.trimap_of(alpha, 4), device=device)
+    matte = gpuseg.bayesian_matting(image, mattes.trimap_of(alpha, 4), device=fast_device)
     assert abs(matte.alpha - alpha).mean() < 0.02
 
 
