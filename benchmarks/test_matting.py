@@ -19,32 +19,27 @@ def on_a_new_background(name, index, estimate_foreground):
 
 
 # The constants are tuned on all of these but backgrounds 4.
-KINDS = (
-    "trimap1",
-    "trimap2",
-    "widened 20",
-    "widened 35",
-    *(f"backgrounds {k}" for k in (0, 2, 6, 4)),
+@pytest.mark.parametrize(
+    ("kind", "number"),
+    [("trimap", 1), ("trimap", 2), ("widened", 20), ("widened", 35)]
+    + [("backgrounds", offset) for offset in (0, 2, 6, 4)],
 )
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_against_closed_form(report, kind):
+def test_against_closed_form(report, kind, number):
+    is_given, title = kind == "trimap", f"Matting, {kind} {number}, against closed-form"
     pymatting, rows = pytest.importorskip("pymatting"), []
     for index, name in enumerate(mattes.case_names()):
-        image, trimap, alpha = mattes.read_case(name, kind if "trimap" in kind else "trimap1")
-        if "widened" in kind:
-            trimap = mattes.widen(trimap, int(kind.split()[1]))
-        if "backgrounds" in kind:
+        image, trimap, alpha = mattes.read_case(name, f"trimap{number if is_given else 1}")
+        if kind == "widened":
+            trimap = mattes.widen(trimap, number)
+        if kind == "backgrounds":
             image, trimap, alpha = on_a_new_background(
-                name, 7 * index + int(kind.split()[1]), pymatting.estimate_foreground_ml
+                name, 7 * index + number, pymatting.estimate_foreground_ml
             )
         ours = partial(gpuseg.bayesian_matting, image, trimap)
         seconds, theirs = timed(partial(pymatting.estimate_alpha_cf, image / 255, trimap / 255))
         errors = [metrics.sad(result, alpha, trimap) for result in (ours().alpha, theirs)]
         rows.append([*errors, best_time(ours), seconds])
     (error, peer_error, own, peer), ratios = np.mean(rows, axis=0), np.divide(*np.array(rows).T[:2])
-    is_given, title = "trimap" in kind, f"Matting, {kind}, against closed-form"
     detail = f"{error:.0f} against {peer_error:.0f}"
     report(
         f"{title}, share of SAD", error / peer_error, "<= 0.7" if is_given else "<= 0.85", detail
