@@ -11,7 +11,7 @@ def solve_pixel(colour, foregrounds, backgrounds, alpha, noise):
     Clusters are (mean, covariance).
     """
     pairs = list(itertools.product(foregrounds, backgrounds))
-    for steps in (100, 0):
+    for steps in (100, 0):  # The second round is not in the paper: it only picks the pair again.
         solves = (_solve_pair(colour, *f, *b, alpha, noise, steps) for f, b in pairs)
         _, alpha, front, behind = max(solves, key=lambda solve: solve[0])
     return alpha, front, behind
