@@ -31,7 +31,7 @@ from gpuseg.algorithms.matting.kernels.correction import (
 from gpuseg.algorithms.matting.kernels.levels import CELL, MARGIN, OUTSIDE, Level, cell_start
 from gpuseg.algorithms.matting.kernels.refinement import REACH, SPAN, STENCIL_VALUES, TAPS
 from gpuseg.backend import CpuBackend, jit
-from gpuseg.backend.cpu import one_thread
+from gpuseg.backend.cores import one_thread
 from gpuseg.backend.simd import LANES, load, load_square, splat, store_square
 from gpuseg.imaging.inputs.mattes import BACKGROUND, UNKNOWN
 from tests.support import mattes

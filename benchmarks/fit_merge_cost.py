@@ -16,7 +16,7 @@ from benchmarks.fitting_cases import training_sources
 from gpuseg.algorithms.dpc.algorithm import PixelPeaks
 from gpuseg.algorithms.ncut import api as ncut
 from gpuseg.backend import device_context, jit
-from gpuseg.backend.cpu import one_thread, thread_count
+from gpuseg.backend.cores import one_thread, thread_count
 from gpuseg.hierarchy import columns, learned_cost, region_features, rounds, superpixels
 from gpuseg.hierarchy.feature_graph import FeatureGraph
 from gpuseg.hierarchy.learned_cost import HIDDEN, SMALLER, TERMS

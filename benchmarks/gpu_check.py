@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from gpuseg.backend import device
-from gpuseg.backend.cpu import thread_count
+from gpuseg.backend.cores import thread_count
 
 
 def _timing(name):

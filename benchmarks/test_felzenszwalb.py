@@ -1,9 +1,14 @@
+import cProfile
+import gc
+
 import numpy as np
 import pytest
+from numba.core.registry import CPUDispatcher
 from skimage import metrics, segmentation
 
 import gpuseg
-from benchmarks.measuring import best_time, peak_bytes
+from benchmarks.measuring import best_time, peak_bytes, timed
+from gpuseg.backend import CpuBackend
 from tests.support.photos import mosaic
 
 SIDES = pytest.mark.parametrize("side", [1000, 2000])
@@ -16,7 +21,7 @@ def test_against_scikit_image(race, side):
         f"Felzenszwalb, {side**2 / 1e6:g} MP, against scikit-image",
         lambda: gpuseg.felzenszwalb(image, 300, 0.8, 20, start_label=0),
         lambda: segmentation.felzenszwalb(image, 300, 0.8, 20),
-        ">= 20",
+        ">= 30",
     )
     np.testing.assert_array_equal(ours, theirs)
 
@@ -29,7 +34,7 @@ def test_against_opencv(race, side):
         f"Felzenszwalb, {side**2 / 1e6:g} MP, against OpenCV",
         lambda: gpuseg.felzenszwalb(image, 300, 0.8, 20),
         lambda: peer.processImage(image),
-        ">= 4",
+        ">= 10",
         peer_rounds=4,
     )
     # OpenCV joins four neighbours, in float32. It is timed against our slower default of eight.
@@ -44,3 +49,38 @@ def test_scaling_and_memory(report):
     report("Felzenszwalb, time per pixel, 16 over 1.6 MP", rates[1] / rates[0], "<= 2", detail)
     used = peak_bytes(lambda: gpuseg.felzenszwalb(large))
     report("Felzenszwalb, 16 MP, bytes per pixel", used / 16e6, "<= 100")
+
+
+def test_serial_share(report, monkeypatch):
+    """All counts as serial but the kernels, which release the GIL, of work that threads share."""
+    monkeypatch.setenv("GPUSEG_THREADS", "1")
+    image = mosaic(4000, 4000)
+    gpuseg.felzenszwalb(image)
+    profile, depth = cProfile.Profile(), [0]
+
+    def watching(method):
+        def share(backend, function, items, *more):
+            def run(item):
+                depth[0] += 1
+                try:
+                    return profile.runcall(function, item) if depth == [1] else function(item)
+                finally:
+                    depth[0] -= 1
+
+            items = list(items)
+            return method(backend, run if len(items) > 1 else function, items, *more)
+
+        return share
+
+    for name in ("map", "prefetched"):
+        monkeypatch.setattr(CpuBackend, name, watching(getattr(CpuBackend, name)))
+    seconds, _ = timed(lambda: gpuseg.felzenszwalb(image))
+    kernels = {each.py_func.__code__ for each in gc.get_objects() if type(each) is CPUDispatcher}
+    shared = sum(entry.totaltime for entry in profile.getstats() if entry.code in kernels)
+    share = 1 - shared / seconds
+    report(
+        "Felzenszwalb, 16 MP, serial share of one thread's time",
+        share,
+        "<= 0.15",
+        f"{seconds:.2f} s",
+    )

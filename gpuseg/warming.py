@@ -1,7 +1,6 @@
 """Compiling ahead of time."""
 
 import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
@@ -10,7 +9,8 @@ import numpy as np
 
 import gpuseg
 from gpuseg.backend import Device, HostArray
-from gpuseg.backend.cpu import thread_count
+from gpuseg.backend.assistants import python_running
+from gpuseg.backend.cores import thread_count
 from gpuseg.backend.device import choose_gpu
 from gpuseg.backend.progress import report
 from gpuseg.parameters import validation
@@ -18,6 +18,7 @@ from gpuseg.parameters.common import Progress
 from gpuseg.parameters.declaration import validated
 
 _SHAPE = 480, 640  # Large enough to be shrunk, and to be solved on several levels.
+_DTYPES = "uint8", "uint16", "float32", "float64"
 
 
 def _mattes(picture: HostArray, subject: HostArray, device: str) -> None:
@@ -74,20 +75,16 @@ def warm_up(
         As in `gpuseg.felzenszwalb`.
     """
     wanted = NAMES if names is None else [validation.one_of("names", n, NAMES) for n in names]
-    compile_ahead(wanted, device, ("uint8", "uint16", "float32", "float64"))
-
-
-def compile_ahead(names: Sequence[str], device: Device, dtypes: Sequence[str]) -> None:
-    """Numba compiles one kernel at a time, so each group gets a process."""
+    # Numba compiles one kernel at a time, so each group gets a process.
     gpu = choose_gpu(device)
     devices = ["cpu"] if gpu is None else ["cpu", f"cuda:{gpu}"]
-    groups = [own for group in _GROUPS if (own := [name for name in group if name in names])]
-    start = f"import sys; sys.path[:] = {sys.path!r}; from gpuseg.warming import run; "
-    lines = [f"{start}run({group!r}, {each!r}, {dtypes!r})" for each in devices for group in groups]
+    groups = [own for group in _GROUPS if (own := [name for name in group if name in wanted])]
+    start = f"from {__name__} import run; "
+    lines = [f"{start}run({group!r}, {each!r})" for each in devices for group in groups]
     launch = partial(subprocess.run, capture_output=True, text=True, errors="replace")
     pool = ThreadPoolExecutor(thread_count())
     try:
-        jobs = [pool.submit(launch, [sys.executable, "-c", line]) for line in lines]
+        jobs = [pool.submit(launch, python_running(line)) for line in lines]
         report("compiling", 0, len(jobs))
         for done, job in enumerate(as_completed(jobs), 1):
             if job.result().returncode:
@@ -97,7 +94,7 @@ def compile_ahead(names: Sequence[str], device: Device, dtypes: Sequence[str]) -
         pool.shutdown(cancel_futures=True)
 
 
-def run(names: Sequence[str], device: str, dtypes: Sequence[str]) -> None:
+def run(names: Sequence[str], device: str, dtypes: Sequence[str] = _DTYPES) -> None:
     y, x = np.indices(_SHAPE)
     subject = np.hypot(y - 240, x - 320) < 150
     colors = np.dstack([0.2 + 0.5 * subject, y / 2000, np.hypot(y % 60 - 30, x % 60 - 30) < 6])

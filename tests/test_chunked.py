@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuseg
 from gpuseg import metrics, regions
+from gpuseg.algorithms.felzenszwalb.kernels import cpu_tiles
 from tests.support import gates, photos
 from tests.support.drawings import discs, shapes
 
@@ -33,13 +34,15 @@ def all_five(image, **options):
     ]
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(48))
 def test_felzenszwalb_is_exact_on_any_chunks(da, seed, monkeypatch):
-    monkeypatch.setattr("gpuseg.chunked.felzenszwalb._BATCH", 256)
-    monkeypatch.setattr("gpuseg.chunked.felzenszwalb._MARKS_IN_A_BATCH", 32)
+    monkeypatch.setattr(cpu_tiles, "_BATCH_LIMITS", (256, 256))
+    monkeypatch.setattr(cpu_tiles, "_MARKS_IN_A_BATCH", 32)
+    monkeypatch.setattr(cpu_tiles, "_TILE_PIXELS", 60 if seed % 4 else 10_000)
     rng = np.random.default_rng(seed)
     shape = tuple(rng.integers(1, 22, 3) if seed % 3 == 0 else rng.integers(1, 90, 2))
     image = rng.random((*shape, 2)).cumsum(axis=0) / shape[0]
+    image = image.round(1) if seed % 5 < 2 else image  # With ties.
     options = {
         "scale": rng.choice([0, 2, 30, 300]),
         "sigma": rng.choice([0, 0.5, 3]),

@@ -6,8 +6,8 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import gpuseg
-from gpuseg.algorithms.felzenszwalb.kernels import cpu_edges, cpu_merge, cuda_merge
-from gpuseg.algorithms.felzenszwalb.kernels.cpu_sort import sort_by_key
+from gpuseg.algorithms.felzenszwalb.kernels import cpu_edges, cpu_merge, cpu_tiles, cuda_merge
+from gpuseg.algorithms.felzenszwalb.kernels.cpu_sort import sorted_edges
 from tests.support import photos
 from tests.support.reference.felzenszwalb import felzenszwalb as reference
 
@@ -127,12 +127,29 @@ def test_any_thread_count_gives_the_same_labels(monkeypatch):
 
 
 @pytest.mark.parametrize("spread", [1, 2**8, 2**30, 2**62])
-def test_the_batch_sort_is_a_stable_sort(spread):
+@pytest.mark.parametrize("count", [0, 1, 30, 20_000])
+def test_the_batch_sort_orders_by_weight_and_then_number(spread, count):
     rng = np.random.default_rng(0)
-    keys = rng.integers(spread, size=20_000) >> rng.integers(60, size=20_000)
-    rows = np.stack([keys, np.arange(keys.size)], axis=1)
-    sort_by_key(rows, np.empty_like(rows))
-    assert_array_equal(rows[:, 1], np.argsort(keys, kind="stable"))
+    keys, numbers = rng.integers(spread, size=(2, count)) >> rng.integers(60, size=(2, count))
+    rows = np.stack([keys, np.arange(count), numbers], axis=1)
+    assert_array_equal(sorted_edges(rows.copy()), rows[np.lexsort((numbers, keys))])
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_tiles_of_any_size_equal_the_reference(monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(cpu_tiles, "_TILE_PIXELS", int(rng.choice([6, 40, 300])))
+    monkeypatch.setattr(cpu_tiles, "_BATCH_LIMITS", (16, 16))
+    monkeypatch.setattr(cpu_merge, "_MIN_BATCH", 8)
+    monkeypatch.setattr(cpu_merge, "_LARGE", rng.choice([1, 10_000]))
+    shape = rng.integers(1, 45, 2)
+    image = photos.crop(*shape) if seed % 2 else rng.integers(256, size=(*shape, 1), dtype=np.uint8)
+    image = image // rng.choice(np.uint8([1, 8, 90]))  # Few levels make many ties.
+    arguments = rng.choice([0, 1e-4, 3, 300]), rng.choice([0, 0.8, 5]), rng.choice([0, 4, 20, 500])
+    mask = rng.random(shape) < 0.9 if seed % 3 == 0 else None
+    options = {"connectivity": int(rng.choice([4, 8])), "mask": mask}
+    ours = gpuseg.felzenszwalb(image, *arguments, **options, channel_axis=-1, device="cpu")
+    assert_array_equal(ours, reference(image * (1 / 255), *arguments, **options))
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from skimage.morphology import reconstruction
 
 import gpuseg
 from gpuseg import metrics, regions
-from gpuseg.backend import CpuBackend, TooLarge, cgroups, cpu, memory
+from gpuseg.backend import CpuBackend, TooLarge, cgroups, cores, memory
 from gpuseg.hierarchy import merge_tree
 from gpuseg.imaging import morphology
 from gpuseg.metrics import matching
@@ -82,13 +82,13 @@ def job(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", JOBS)
 def test_the_limits_are_the_tightest_of_a_job_and_its_ancestors(job, name):
     job(*JOBS[name])
-    assert cpu.thread_count() == 3
+    assert cores.thread_count() == 3
     with pytest.raises(TooLarge, match=r"may use 1\.0 GB"):
         gpuseg.felzenszwalb(np.broadcast_to(np.uint8(0), (5000, 5000)), device="cpu")
 
 
 def test_without_control_groups_every_core_is_used(job):
-    assert cpu.thread_count() == 64
+    assert cores.thread_count() == 64
 
 
 def matte(unknown, image, **options):

@@ -14,17 +14,17 @@ from gpuseg.backend import (
     ceil_div,
     f32,
     inline,
+    local,
     simd,
 )
-from gpuseg.backend.simd import LANES, Lanes, load, splat, store, where
+from gpuseg.backend.simd import LANES, LOG2_E, Lanes, load, splat, store, where
 
 TILE = LANES  # Other points whose distances are held at once. It must divide a group's size.
 _MAX_RADII = 8  # A CUDA thread keeps a sum for each in a register.
 _FAR = 3e38  # Just below the greatest float32.
 _MIN_SQUARED_RADIUS = 1e-37  # Just above the float32 denormals, which CUDA flushes to zero.
-_LOG2_E = 1.442695  # exp(x) = exp2(x * this)
 
-_cuda = CudaFile(__file__, TILE=TILE, MAX_RADII=_MAX_RADII, FAR=_FAR, LOG2_E=_LOG2_E)
+_cuda = CudaFile(__file__, TILE=TILE, MAX_RADII=_MAX_RADII, FAR=_FAR, LOG2_E=LOG2_E)
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,7 @@ def sum_densities(
     densities: HostArray,
 ) -> None:
     others = points.reshape(features, plane)
-    squares = np.empty(TILE * LANES, np.float32)
+    squares = local((TILE * LANES,), np.float32)
     for i in range(start * LANES, stop * LANES, LANES):
         first = i // group_size * group_size
         copies = splat(0)
@@ -173,7 +173,7 @@ def sum_densities(
                 store(squares, j * LANES, where(square > 0, square, _FAR))
             for r in range(radius_count):
                 total = splat(0)
-                scale = f32(-_LOG2_E) / squared_radii[r]
+                scale = f32(-LOG2_E) / squared_radii[r]
                 for j in range(TILE):
                     square = load(squares, j * LANES)
                     if is_gaussian:

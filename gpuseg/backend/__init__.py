@@ -7,8 +7,20 @@ from gpuseg.backend.cpu import CpuBackend
 from gpuseg.backend.cuda import CudaBackend
 from gpuseg.backend.device import release_memory
 from gpuseg.backend.exchange import DeviceContext, computed, device_context, is_dask, to_numpy
-from gpuseg.backend.jit import ceil_div, ceil_div_inline, f32, i64, inline, jit, prefetch, u64
-from gpuseg.backend.kernel import CudaFile, constants_in
+from gpuseg.backend.jit import (
+    bits_as_float,
+    ceil_div,
+    ceil_div_inline,
+    f32,
+    float_as_bits,
+    i64,
+    inline,
+    jit,
+    local,
+    prefetch,
+    u64,
+)
+from gpuseg.backend.kernel import CudaFile, EmptyIfAbsent, constants_in
 from gpuseg.backend.memory import TooLarge
 
 __all__ = [
@@ -20,10 +32,12 @@ __all__ = [
     "Device",
     "DeviceArray",
     "DeviceContext",
+    "EmptyIfAbsent",
     "HostArray",
     "InputArray",
     "Stage",
     "TooLarge",
+    "bits_as_float",
     "ceil_div",
     "ceil_div_inline",
     "computed",
@@ -32,10 +46,12 @@ __all__ = [
     "device_context",
     "f32",
     "flatnonzero",
+    "float_as_bits",
     "i64",
     "inline",
     "is_dask",
     "jit",
+    "local",
     "prefetch",
     "release_memory",
     "to_numpy",

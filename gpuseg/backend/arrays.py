@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from gpuseg.backend.array_types import DeviceArray, HostArray
 from gpuseg.backend.base import Backend, Stage
+from gpuseg.backend.cpu import CpuBackend
 from gpuseg.backend.jit import ceil_div
 from gpuseg.backend.kernel import BLOCK, DTYPES, TEMPLATE_TYPES, CudaFile
 
@@ -19,6 +20,8 @@ _cuda = CudaFile(__file__)
 _KERNEL_DTYPES = {DTYPES[name] for name in TEMPLATE_TYPES["Value"]}
 _VALUES_PER_BLOCK = 64 * BLOCK  # That a block reduces before it uses an atomic.
 _CPU_RUN = 256  # Pixels that NumPy reduces side by side, so that its inner loop is long.
+_CPU_STRIP = 1 << 20  # Values that a thread takes at a time.
+_FEW_BANDS = 8  # NumPy is slow along so short an axis.
 
 
 def contiguous(backend: Backend, array: DeviceArray, dtype: DTypeLike | None = None) -> DeviceArray:
@@ -72,6 +75,25 @@ def quantiles(backend: Backend, rows: DeviceArray, q: Sequence[float]) -> Device
     return _quantiles(backend, rows, np.array(q, np.float64))
 
 
+def _strips(array: HostArray) -> list[slice]:
+    """Cut the first axis into parts that fit in the cache."""
+    step = max(_CPU_STRIP * len(array) // max(array.size, 1), 1)
+    return [slice(first, first + step) for first in range(0, len(array), step)]
+
+
+def _contiguous_on_cpu(backend: CpuBackend, array: HostArray, dtype: DTypeLike) -> HostArray:
+    if array.ndim < 3 or array.shape[-1] > _FEW_BANDS or array.size < _CPU_STRIP // 64:
+        return np.ascontiguousarray(array, dtype)
+    out = np.empty(array.shape, dtype)
+
+    def copy(rows: slice) -> None:
+        for band in range(array.shape[-1]):
+            out[rows, ..., band] = array[rows, ..., band]
+
+    backend.map(copy, _strips(array))
+    return out
+
+
 def _contiguous_on_cuda(backend: Backend, array: DeviceArray, dtype: DTypeLike) -> DeviceArray:
     xp = backend.xp
     if array.dtype != dtype or array.dtype not in _KERNEL_DTYPES or array.ndim < 3:
@@ -96,15 +118,20 @@ def _contiguous_on_cuda(backend: Backend, array: DeviceArray, dtype: DTypeLike) 
     return xp.ascontiguousarray(array, dtype)
 
 
-def _extremes_on_cpu(backend: Backend, values: HostArray, mask: HostArray | None) -> HostArray:
+def _extremes_on_cpu(backend: CpuBackend, values: HostArray, mask: HostArray | None) -> HostArray:
     bands = values.shape[-1]
     found = np.full((len(values), bands, 2), (np.inf, -np.inf))
-    for index, picture in enumerate(values):
+
+    def extremes_of(part: tuple[int, slice]) -> tuple[HostArray, ...]:
+        strip = values[part]
         if mask is not None:
-            picture = np.compress(mask[index].ravel(), picture.reshape(-1, bands), axis=0)
-        if picture.size:
-            found[index, :, 0] = _reduce_each_band(np.minimum, picture)
-            found[index, :, 1] = _reduce_each_band(np.maximum, picture)
+            strip = np.compress(mask[part].ravel(), strip.reshape(-1, bands), axis=0)
+        return tuple(_reduce_each_band(f, strip) for f in (np.minimum, np.maximum) if strip.size)
+
+    parts = [(index, rows) for index, own in enumerate(values) for rows in _strips(own)]
+    for (index, _), ends in zip(parts, backend.map(extremes_of, parts), strict=True):
+        for end, (ufunc, own) in enumerate(zip((np.minimum, np.maximum), ends, strict=False)):
+            found[index, :, end] = ufunc(found[index, :, end], own)
     return found
 
 
@@ -215,7 +242,7 @@ def _quantiles_on_cuda(backend: Backend, rows: DeviceArray, q: HostArray) -> Dev
     return out
 
 
-_contiguous = Stage(cpu=lambda _, *args: np.ascontiguousarray(*args), cuda=_contiguous_on_cuda)
+_contiguous = Stage(cpu=_contiguous_on_cpu, cuda=_contiguous_on_cuda)
 _extremes = Stage(cpu=_extremes_on_cpu, cuda=_extremes_on_cuda)
 _counts = Stage(cpu=_counts_on_cpu, cuda=_counts_on_cuda)
 _rows_at = Stage(cpu=lambda _, tables, at: tables.take(at, axis=1), cuda=_rows_at_on_cuda)

@@ -13,8 +13,10 @@ import llvmlite
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
+from gpuseg.backend import assistants
 from gpuseg.backend.fingerprint import fingerprint
 
 _SETTINGS = "BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO_DEFAULT"
@@ -27,6 +29,19 @@ class KernelCache(FunctionCache):  # type: ignore[misc]
         self._cache_file = _CheckedFiles(
             self.cache_path, self._impl.filename_base, self._impl.locator.get_source_stamp()
         )
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's own first imports all that it can compile, which takes a third of a second."""
+        rtsys.initialize(context)
+        found = self._load(signature, context)
+        if found is None:
+            assistants.await_kernel(f"{self._py_func.__module__}:{self._py_func.__name__}")
+            found = self._load(signature, context)
+        return found
+
+    def _load(self, signature: Any, context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
     def _guard_against_spurious_io_errors(self) -> suppress:
         return suppress(Exception)  # Unpickling a damaged file can raise anything.

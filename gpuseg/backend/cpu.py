@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import math
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from gpuseg.backend import cgroups
 from gpuseg.backend.base import Backend
+from gpuseg.backend.cores import thread_count
 from gpuseg.backend.kernel import Kernel
 from gpuseg.backend.progress import report
 
@@ -22,28 +18,11 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CHUNK_COST = 1 << 18  # Long enough to hide the call from Python, short enough for Ctrl-C.
+_MIN_SHARED_COST = 1 << 17  # Less is done before another thread has woken.
+_MIN_CHUNKS, _MAX_FINER = 4, 4
 
-_is_single_threaded = ContextVar("is_single_threaded", default=False)
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Keep this thread's calls on this thread, because others have the remaining cores."""
-    token = _is_single_threaded.set(True)
-    try:
-        yield
-    finally:
-        _is_single_threaded.reset(token)
-
-
-def thread_count() -> int:
-    """Return ``GPUSEG_THREADS``, or the number of cores this process may use."""
-    if setting := os.environ.get("GPUSEG_THREADS"):
-        if not setting.isdecimal() or int(setting) < 1:
-            raise ValueError(f"GPUSEG_THREADS must be a whole number from 1, not {setting!r}")
-        return int(setting)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return math.ceil(min(cores or 1, cgroups.cpu_limit()))
+# Once it has freed one such block, glibc reuses smaller ones rather than fault in new pages.
+np.empty(31 << 20, np.uint8)
 
 
 def _chunks(count: int, cost: int) -> list[tuple[int, int]]:
@@ -59,14 +38,21 @@ class CpuBackend(Backend):
     steps_between_waits = 1
 
     def __init__(self) -> None:
-        self.threads = 1 if _is_single_threaded.get() else thread_count()
-        self._pool = ThreadPoolExecutor(self.threads, thread_name_prefix="gpuseg")
+        self.threads = thread_count()
+        self._started: ThreadPoolExecutor | None = None
+
+    @property
+    def _pool(self) -> ThreadPoolExecutor:
+        if self._started is None:
+            self._started = ThreadPoolExecutor(self.threads, thread_name_prefix="gpuseg")
+        return self._started
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        if self._started is not None:
+            self._started.shutdown(cancel_futures=True)
 
     def to_host(self, array: Any) -> Any:
         return array
@@ -75,18 +61,16 @@ class CpuBackend(Backend):
         return list(arrays)
 
     def launch(self, kernel: Kernel, count: int, /, cost: int = 1, **arguments: Any) -> None:
-        if kernel.cpu is None:
-            raise TypeError(f"{kernel.name} has no CPU body")
-        _, values = kernel.bind(kernel.in_order(arguments), np.ndarray)
-        for index in kernel.read_only:
-            if values[index] is not None:
-                # Numba then rejects writes, and compiles once for read-only and writable input.
-                values[index] = view = values[index].view()
-                view.setflags(write=False)
-        if kernel.is_serial or count * cost <= CHUNK_COST:
-            self.run_serial(kernel.cpu, count, *values, cost=cost)
-        else:
-            self.run_parallel(kernel.cpu, count, *values, cost=cost)
+        values = kernel.in_order(arguments)
+        body = kernel.bind_on_cpu(values)
+        if count * cost <= _MIN_SHARED_COST:
+            if count:
+                body(0, count, *values)
+        elif kernel.is_serial or self.threads == 1:
+            self.run_serial(body, count, *values, cost=cost)
+        else:  # A short launch gets smaller chunks, so that the threads end together.
+            finer = max(min(_MIN_CHUNKS * CHUNK_COST // (count * cost), _MAX_FINER), 1)
+            self.run_parallel(body, count, *values, cost=cost * finer)
 
     def run_serial(self, body: Callable[..., None], count: int, *args: Any, cost: int = 1) -> None:
         """As `run_parallel`, on this thread. Python answers Ctrl-C between the chunks."""

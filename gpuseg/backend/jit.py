@@ -7,10 +7,12 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpuseg.backend.array_types import HostArray
 from gpuseg.backend.caching import KernelCache
+from gpuseg.backend.compiler import KernelCompiler, share_compilations
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,7 +21,8 @@ f32: Any = np.float32
 i64: Any = np.int64
 u64: Any = np.uint64
 
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}  # Wrappers take long to compile.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": KernelCompiler}
+_ALLOCATORS = {"empty", "empty_like", "zeros", "full", "arange", "array", "append"}
 
 
 def jit(function: Function) -> Function:
@@ -28,15 +31,18 @@ def jit(function: Function) -> Function:
     There is no ``parallel`` (it kills forked workers) and no ``fastmath`` (results would
     depend on the processor).
     """
-    return _cached(numba.njit(function, nogil=True, **_OPTIONS))
+    return _cached(_compiled(function, nogil=True))
 
 
-def jit_without_allocation(function: Function) -> Function:
-    """As `jit`, for code that makes no array. It and its helpers then count no references.
+def _compiled(function: Function, **options: bool) -> Any:
+    """Count references only in code that makes an array.
 
-    Numba otherwise counts each array that a helper with a loop receives, with an atomic.
+    Counting takes an atomic operation for each array that a helper receives, and compiles slowly.
     """
-    return _cached(numba.njit(function, nogil=True, **_OPTIONS, _nrt=False))
+    allocates = not _ALLOCATORS.isdisjoint(function.__code__.co_names)
+    compiled = numba.njit(function, **options, **_OPTIONS, _nrt=allocates)
+    share_compilations(compiled)
+    return compiled
 
 
 def _cached(compiled: Any) -> Any:
@@ -48,9 +54,7 @@ def _cached(compiled: Any) -> Any:
 
 def inline(function: Function) -> Function:
     """Compile a helper into the kernels that call it. Python must not call it."""
-    return cast(
-        Function, numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
-    )
+    return cast(Function, _compiled(function, forceinline=True, no_cpython_wrapper=True))
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -79,3 +83,48 @@ def _prefetch(context: Any, array: Any, index: Any) -> Any:
 
 
 prefetch: Callable[[HostArray, int], None] = intrinsic(_prefetch)
+
+
+def _local(context: Any, shape: Any, dtype: Any) -> Any:
+    """In a kernel, return an unset stack array. Call it outside loops, for under 0.1 MB."""
+    kind = numba.types.Array(dtype.instance_type, len(shape), "C")
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sides = cgutils.unpack_tuple(builder, args[0])
+        item = context.get_data_type(kind.dtype)
+        steps = [ir.IntType(64)(context.get_abi_sizeof(item))]
+        for side in reversed(sides):
+            steps.insert(0, builder.mul(steps[0], side))
+        data = builder.alloca(ir.IntType(8), steps[0])
+        data.align = 64
+        array = context.make_array(kind)(context, builder)
+        start = builder.bitcast(data, item.as_pointer())
+        context.populate_array(
+            array, data=start, shape=sides, strides=steps[1:], itemsize=steps[-1], meminfo=None
+        )
+        return array._getvalue()
+
+    return kind(numba.types.UniTuple(numba.int64, len(shape)), dtype), generate
+
+
+local: Callable[[tuple[int, ...], Any], HostArray] = intrinsic(_local)
+
+
+def _bits_as_float(context: Any, bits: Any) -> Any:
+    """In a kernel, return the float64 that has these bits."""
+    return numba.float64(numba.int64), lambda _, builder, __, args: builder.bitcast(
+        *args, ir.DoubleType()
+    )
+
+
+bits_as_float: Callable[[int], float] = intrinsic(_bits_as_float)
+
+
+def _float_as_bits(context: Any, value: Any) -> Any:
+    """In a kernel, return a float64's bits."""
+    return numba.int64(numba.float64), lambda _, builder, __, args: builder.bitcast(
+        *args, ir.IntType(64)
+    )
+
+
+float_as_bits: Callable[[float], int] = intrinsic(_float_as_bits)

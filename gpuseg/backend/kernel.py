@@ -12,10 +12,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
+import numba
 import numpy as np
 
+from gpuseg.backend.array_types import HostArray
 from gpuseg.backend.jit import jit
 
 BLOCK = 256  # Threads per block in every launch.
@@ -42,6 +44,9 @@ TEMPLATE_TYPES = {
     "Count": ("bool", "int"),
     "Value": ("u8", "u16", "int", "float", "double"),
 }
+
+EmptyIfAbsent: TypeAlias = Annotated[HostArray, "empty if absent"]
+"""Annotates a CPU body's flat parameter that gets an empty array for None, and so compiles once."""
 
 _DECLARATION = re.compile(r"(?:template <([^>]*)>\s*)?__global__ void (\w+)\(([^)]*)\)")
 _INCLUDE = re.compile(r'#include "(.+)"')
@@ -73,24 +78,67 @@ class Kernel:
     cpu: Callable[..., None] | None = None
     is_serial: bool = False
     threads_per_item: int = 1
+    empties: dict[int, HostArray] = field(default_factory=dict, compare=False)  # By position.
     # By the arguments' types. Checking them all at each launch would cost more than a small kernel.
     _plans: dict[Any, _Plan] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _compiled: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
-    def read_only(self) -> list[int]:
-        """The positions of the arrays that are only read."""
-        return [index for index, parameter in enumerate(self.parameters) if parameter.is_const]
+    def written(self) -> list[int]:
+        """The positions of the arrays that are not only read."""
+        return [i for i, each in enumerate(self.parameters) if each.is_array and not each.is_const]
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(parameter.name for parameter in self.parameters)
 
+    @cached_property
+    def _name_set(self) -> frozenset[str]:
+        return frozenset(self.names)
+
     def in_order(self, arguments: Mapping[str, Any]) -> list[Any]:
         """Return the named `arguments` in the order of the declaration."""
-        if wrong := arguments.keys() ^ self.names:
-            fault = "has no parameter" if min(wrong) in arguments else "needs the argument"
-            raise TypeError(f"{self.name} {fault} {min(wrong)!r}")
+        if arguments.keys() != self._name_set:
+            wrong = min(arguments.keys() ^ self.names)
+            fault = "has no parameter" if wrong in arguments else "needs the argument"
+            raise TypeError(f"{self.name} {fault} {wrong!r}")
         return [arguments[name] for name in self.names]
+
+    def bind_on_cpu(self, values: list[Any]) -> Callable[..., None]:
+        """Check and convert `values`, in place. Return the machine code for their types."""
+        key = tuple(
+            [
+                (each.dtype, each.ndim, each.flags.c_contiguous)
+                if isinstance(each, np.ndarray)
+                else type(each)
+                for each in values
+            ]
+        )
+        if key not in self._compiled:
+            self._compiled[key] = self._compile(values)
+        body, scalars, empties = self._compiled[key]
+        for index, convert in scalars:
+            values[index] = convert(values[index])
+        for index in empties:
+            values[index] = self.empties[index]
+        for index in self.written:
+            if values[index] is not None and not values[index].flags.writeable:
+                raise TypeError(f"{self.name}: {self.names[index]} must be writable")
+        return body
+
+    def _compile(self, args: list[Any]) -> tuple[Any, list[tuple[int, Any]], list[int]]:
+        if self.cpu is None:
+            raise TypeError(f"{self.name} has no CPU body")
+        plan = self._plan(args, np.ndarray)
+        _, values = self.bind(args, np.ndarray)
+        kinds = [numba.int64, numba.int64]
+        for index, (parameter, value) in enumerate(zip(self.parameters, values, strict=True)):
+            kind = numba.typeof(self.empties.get(index) if value is None else value)
+            # Numba then rejects writes, and compiles once for read-only and writable input.
+            is_array = isinstance(kind, numba.types.Array)
+            kinds.append(kind.copy(readonly=parameter.is_const) if is_array else kind)
+        body = self.cpu.compile(tuple(kinds))  # type: ignore[attr-defined]
+        return body, plan.scalars, [index for index in plan.absent if index in self.empties]
 
     def instance(self, types: Sequence[str]) -> str:
         """Return the C++ name of the instantiation for these template arguments."""
@@ -217,7 +265,11 @@ class CudaFile:
         names = body.__code__.co_varnames[2 : body.__code__.co_argcount]
         if names != kernel.names:
             raise TypeError(f"{kernel.name} has other parameters in {self.path.name}")
-        return replace(kernel, cpu=jit(body))
+        empties = {}
+        for index, parameter in enumerate(kernel.parameters):
+            if body.__annotations__.get(parameter.name) == EmptyIfAbsent:
+                empties[index] = np.empty(0, DTYPES[parameter.type])
+        return replace(kernel, cpu=jit(body), empties=empties)
 
     def serial_cpu_impl(self, body: Callable[..., None]) -> Kernel:
         """As `cpu_impl`, for items that write to shared places: the CPU runs them in order."""

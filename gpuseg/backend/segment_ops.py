@@ -61,11 +61,16 @@ def members(backend: Backend, ids: DeviceArray, count: int) -> tuple[DeviceArray
 
 
 @jit
-def _deal(ids: HostArray, slots: HostArray, order: HostArray) -> HostArray:
+def _deal(ids: HostArray, slots: HostArray, order: HostArray) -> None:
     for position in range(len(ids) - 1, -1, -1):
         if ids[position] >= 0:
             slots[np.uint32(ids[position])] -= 1
             order[np.uint32(slots[np.uint32(ids[position])])] = position
+
+
+def _members_on_cpu(backend: Backend, ids: HostArray, ends: HostArray) -> HostArray:
+    order = np.empty_like(ids)
+    _deal(ids, ends.copy(), order)
     return order
 
 
@@ -74,9 +79,7 @@ def _members_on_cuda(backend: Backend, ids: DeviceArray, ends: DeviceArray) -> D
     return backend.xp.argsort(ids.view(np.uint32), kind="stable").astype(np.int32)
 
 
-_members = Stage(
-    cpu=lambda _, ids, ends: _deal(ids, ends.copy(), np.empty_like(ids)), cuda=_members_on_cuda
-)
+_members = Stage(cpu=_members_on_cpu, cuda=_members_on_cuda)
 
 
 def gather(

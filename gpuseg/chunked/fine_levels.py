@@ -17,16 +17,7 @@ from gpuseg.chunked.spill import SpilledArray, spill_narrowed
 from gpuseg.chunked.stitching import number_tile
 from gpuseg.chunked.tasks import persist, task
 from gpuseg.chunked.tiled_image import TiledImage, core_on_host
-from gpuseg.chunked.tiles import (
-    Box,
-    Delayed,
-    Tile,
-    TiledArray,
-    Tiling,
-    box_shape,
-    downscale_box,
-    relative_to,
-)
+from gpuseg.chunked.tiles import Delayed, TiledArray, Tiling, downscale_box
 from gpuseg.hierarchy import boundaries, pixel_features, region_features, superpixels
 from gpuseg.hierarchy.agglomeration import LearnedMethod
 from gpuseg.hierarchy.feature_graph import FeatureGraph
@@ -35,6 +26,7 @@ from gpuseg.hierarchy.pipeline import REFINING_REACH
 from gpuseg.hierarchy.pixel_features import Contrast, PixelFeatures
 from gpuseg.hierarchy.scale import Request, Scale, working_shape
 from gpuseg.imaging import bulk
+from gpuseg.imaging.boxes import Box, Tile, box_shape, relative_to
 from gpuseg.imaging.inputs import Image
 from gpuseg.imaging.stacks import Stack
 

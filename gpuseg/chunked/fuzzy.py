@@ -21,7 +21,8 @@ from gpuseg.backend import Backend, CpuBackend, Device, DeviceArray, HostArray, 
 from gpuseg.chunked.spill import SpilledArray, spill_narrowed
 from gpuseg.chunked.tasks import compute, persist
 from gpuseg.chunked.tiled_image import TiledImage, core_on_host
-from gpuseg.chunked.tiles import Delayed, Tile, TiledArray, box_shape
+from gpuseg.chunked.tiles import Delayed, TiledArray
+from gpuseg.imaging.boxes import Tile, box_shape
 from gpuseg.imaging.inputs import ChannelAxis, Image
 from gpuseg.imaging.ranges import DataRange
 from gpuseg.imaging.stacks import Stack

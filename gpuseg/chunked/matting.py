@@ -25,17 +25,9 @@ from gpuseg.backend import (
 from gpuseg.chunked.spill import SpilledArray
 from gpuseg.chunked.tasks import compute, persist, task
 from gpuseg.chunked.tiled_image import TiledImage
-from gpuseg.chunked.tiles import (
-    MAX_MIDDLE_PIXELS,
-    Box,
-    Tile,
-    TiledArray,
-    box_shape,
-    downscale_box,
-    mosaic,
-    relative_to,
-)
+from gpuseg.chunked.tiles import MAX_MIDDLE_PIXELS, TiledArray, downscale_box, mosaic
 from gpuseg.imaging import color, inputs
+from gpuseg.imaging.boxes import Box, Tile, box_shape, relative_to
 from gpuseg.imaging.inputs import Image, mattes, trimap_codes
 from gpuseg.imaging.stacks import Stack
 

@@ -3,11 +3,12 @@
 import dask.array as da
 
 from gpuseg.backend import Device, InputArray, device_context
-from gpuseg.backend.cpu import one_thread
+from gpuseg.backend.cores import one_thread
 from gpuseg.chunked.tasks import compute, task
 from gpuseg.chunked.tiled_image import as_dask
-from gpuseg.chunked.tiles import Tile, Tiling
+from gpuseg.chunked.tiles import Tiling
 from gpuseg.imaging import inputs
+from gpuseg.imaging.boxes import Tile
 from gpuseg.regions import measuring, tallies
 from gpuseg.regions.tallies import Tallies
 

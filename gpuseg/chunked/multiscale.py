@@ -27,21 +27,14 @@ from gpuseg.chunked.spill import SpilledArray
 from gpuseg.chunked.stitching import number_tile, stitch_labels
 from gpuseg.chunked.tasks import persist, task
 from gpuseg.chunked.tiled_image import TiledImage, validate_tiles
-from gpuseg.chunked.tiles import (
-    MAX_MIDDLE_PIXELS,
-    Box,
-    Tile,
-    TiledArray,
-    downscale_box,
-    mosaic,
-    relative_to,
-)
+from gpuseg.chunked.tiles import MAX_MIDDLE_PIXELS, TiledArray, downscale_box, mosaic
 from gpuseg.hierarchy import clear_objects
 from gpuseg.hierarchy.agglomeration import LearnedMethod
 from gpuseg.hierarchy.levels import Levels, search_diameters
 from gpuseg.hierarchy.pipeline import Job, Multiscale, check_count, take_inputs
 from gpuseg.hierarchy.scale import working_shape
 from gpuseg.imaging import inputs
+from gpuseg.imaging.boxes import Box, Tile, relative_to
 from gpuseg.imaging.inputs import Image
 from gpuseg.imaging.inputs.contour_maps import pooled, validate_contour_values
 from gpuseg.imaging.ranges import IntensityScale

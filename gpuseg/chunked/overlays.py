@@ -7,8 +7,8 @@ from gpuseg import regions
 from gpuseg.backend import Backend, DeviceArray, HostArray, InputArray
 from gpuseg.chunked.tasks import compute, task
 from gpuseg.chunked.tiled_image import TiledImage
-from gpuseg.chunked.tiles import Tile
 from gpuseg.imaging import color
+from gpuseg.imaging.boxes import Tile
 from gpuseg.imaging.inputs import ChannelAxis, Image
 from gpuseg.imaging.ranges import DataRange
 

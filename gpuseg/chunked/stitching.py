@@ -9,7 +9,8 @@ from gpuseg.backend import CpuBackend, HostArray
 from gpuseg.chunked.spill import SpilledArray, spill_narrowed
 from gpuseg.chunked.tasks import compute, persist, task
 from gpuseg.chunked.tiled_image import TiledImage
-from gpuseg.chunked.tiles import Delayed, Tile
+from gpuseg.chunked.tiles import Delayed
+from gpuseg.imaging.boxes import Tile
 from gpuseg.parameters import validation
 from gpuseg.segments.numbering import number_regions
 

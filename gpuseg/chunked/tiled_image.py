@@ -23,11 +23,12 @@ from gpuseg.backend import (
     is_dask,
     to_numpy,
 )
-from gpuseg.backend.cpu import one_thread
+from gpuseg.backend.cores import one_thread
 from gpuseg.chunked.spill import SpilledArray
 from gpuseg.chunked.tasks import compute, persist, task
-from gpuseg.chunked.tiles import Box, Chunks, Delayed, Tile, TiledArray, Tiling, box_shape
+from gpuseg.chunked.tiles import Chunks, Delayed, TiledArray, Tiling
 from gpuseg.imaging import bulk, color, inputs
+from gpuseg.imaging.boxes import Box, Tile, box_shape
 from gpuseg.imaging.inputs import ChannelAxis, Image, ShapeCheck
 from gpuseg.imaging.inputs.dask_arrays import check_known_shape
 from gpuseg.imaging.ranges import (

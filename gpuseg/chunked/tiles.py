@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 from dask.array.core import normalize_chunks
@@ -14,23 +14,13 @@ from dask.delayed import Delayed as Delayed
 
 from gpuseg.backend import HostArray, ceil_div
 from gpuseg.chunked.spill import SpilledArray
+from gpuseg.imaging.boxes import Box, Tile, box_shape, relative_to
 from gpuseg.imaging.inputs.dask_arrays import MAX_CHUNK_SIDE
 
-Box: TypeAlias = tuple[slice, ...]
 Chunks: TypeAlias = tuple[tuple[int, ...], ...]
 
 MAX_MIDDLE_PIXELS = 8_000_000  # The most in a shrunken image that one task works on: about 2 tiles.
 _MIN_CHUNK_SIDE = 4  # Thinner chunks would be mostly halo.
-
-
-def box_shape(box: Box) -> tuple[int, ...]:
-    return tuple(side.stop - side.start for side in box)
-
-
-def relative_to(box: Box, outer: Box) -> Box:
-    """Return `box` counted from the corner of `outer`."""
-    pairs = zip(box, outer, strict=True)
-    return tuple(slice(side.start - o.start, side.stop - o.start) for side, o in pairs)
 
 
 def downscale_box(box: Box, factor: int) -> Box:
@@ -45,36 +35,6 @@ def mosaic(boxes: Sequence[Box], parts: Sequence[HostArray]) -> HostArray:
     for box, part in zip(boxes, parts, strict=True):
         out[box] = part
     return out
-
-
-class Tile(NamedTuple):
-    core: Box  # The pixels whose result the tile gives.
-    box: Box  # The core and its halo.
-    whole: tuple[int, ...]  # The image's shape.
-
-    @classmethod
-    def around(
-        cls, core: Box, whole: tuple[int, ...], halo: int | Sequence[int], align: int
-    ) -> Self:
-        """Give `core` a box that adds `halo`, and then grows to multiples of `align`."""
-
-        def grown(side: slice, reach: int, length: int) -> slice:
-            start = max(side.start - reach, 0) // align * align
-            stop = ceil_div(side.stop + reach, align) * align
-            return slice(start, min(stop, length))
-
-        reaches = [halo] * len(whole) if isinstance(halo, int) else halo
-        return cls(core, tuple(map(grown, core, reaches, whole)), whole)
-
-    @property
-    def inner(self) -> Box:
-        return relative_to(self.core, self.box)
-
-    def in_image(self, positions: HostArray) -> HostArray:
-        """Turn flat positions in the core into flat positions in the image."""
-        places = zip(np.unravel_index(positions, box_shape(self.core)), self.core, strict=True)
-        coordinates = [at + side.start for at, side in places]
-        return np.asarray(np.ravel_multi_index(coordinates, self.whole))
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 from typer import Argument, Exit, Option
 
 import gpuseg
 from gpuseg.backend import is_dask
 from gpuseg.backend.device import choose_gpu
+from gpuseg.backend.progress import Callback, reporting
 from gpuseg.cli import console, options, paths
 from gpuseg.cli.paths import Job, Output
 from gpuseg.imaging.inputs import ChannelAxis, find_layout
@@ -24,9 +25,6 @@ from gpuseg.io import lazy, metadata
 from gpuseg.io.lazy import HostOrDask
 from gpuseg.io.pictures import is_gray
 from gpuseg.io.reading import read_picture
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
 
 _CONNECT_SECONDS = 10
 _PROBE_SIDE = 64  # A corner this large shows most colour pictures not to be grey.
@@ -112,13 +110,11 @@ class Batch:
             else:
                 distributed = lazy.require("distributed")
                 stack.enter_context(distributed.Client(self.scheduler, timeout=_CONNECT_SECONDS))
-            bars = stack.enter_context(console.progress_bars())
-            bar = bars.add_task("", total=len(jobs))
+            show_file, show_step = stack.enter_context(console.progress_bars(2))
             records = []
-            for job in jobs:
-                bars.update(bar, description=console.as_text(job.source.name))
-                records.append(self._attempt(work, job, bars))
-                bars.advance(bar)
+            for done, job in enumerate(jobs):
+                show_file(job.source.name, done, len(jobs))
+                records.append(self._attempt(work, job, show_step))
         failed = sum("error" in record for record in records)
         if self.as_json:
             print(json.dumps({"files": records, "failed": failed}))
@@ -127,7 +123,7 @@ class Batch:
         if failed:
             raise Exit(1)
 
-    def _attempt(self, work: Work, job: Job, bars: "Progress") -> dict[str, Any]:
+    def _attempt(self, work: Work, job: Job, progress: Callback) -> dict[str, Any]:
         start = perf_counter()
         record = {"input": str(job.source)}
         try:
@@ -135,7 +131,7 @@ class Batch:
                 warnings.simplefilter("default", UserWarning)
                 warnings.showwarning = lambda message, *_, **__: console.remark(message)
                 image, reading = self._read(job.source)
-                stack.enter_context(console.following_steps(bars))
+                stack.enter_context(reporting(progress))
                 words, facts = work(job, image, reading)
         except console.EXPECTED_ERRORS as error:
             message = str(error) or type(error).__name__

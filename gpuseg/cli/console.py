@@ -1,12 +1,11 @@
 """What the command line shows. File names are text: never markup, never terminal codes."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 
-if TYPE_CHECKING:
-    from rich.progress import Progress
+from gpuseg.backend.progress import Callback
 
 EXPECTED_ERRORS = OSError, ValueError, TypeError, RuntimeError, MemoryError, ImportError
 """A problem with the input or the machine, which needs no traceback."""
@@ -28,8 +27,11 @@ def remark(message: object) -> None:
 
 
 @contextmanager
-def progress_bars() -> Iterator["Progress"]:
-    """Yield a Rich `Progress` that draws only on a terminal."""
+def progress_bars(count: int) -> Iterator[Sequence[Callback]]:
+    """Yield a progress callback for each of `count` bars, which only a terminal shows."""
+    if not sys.stderr.isatty():
+        yield [lambda *_: None] * count
+        return
     from rich import console, progress
 
     columns = (
@@ -42,22 +44,9 @@ def progress_bars() -> Iterator["Progress"]:
     bars = progress.Progress(
         *columns, console=terminal, transient=True, redirect_stdout=sys.stdout.isatty()
     )
-    with bars if sys.stderr.isatty() else nullcontext():
-        yield bars
 
+    def show(bar: progress.TaskID, step: str, done: int, total: int) -> None:
+        bars.update(bar, description=as_text(step), completed=done, total=total)
 
-@contextmanager
-def following_steps(bars: "Progress") -> Iterator[None]:
-    """Add a bar for the step in hand. On a cluster it only shows the time."""
-    from gpuseg.backend.progress import reporting
-
-    bar = bars.add_task("", total=None)
-    try:
-        with reporting(
-            lambda step, done, total: bars.update(
-                bar, description=step, completed=done, total=total
-            )
-        ):
-            yield
-    finally:
-        bars.remove_task(bar)
+    with bars:
+        yield [partial(show, bars.add_task("", total=None)) for _ in range(count)]

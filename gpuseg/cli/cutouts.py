@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuseg.algorithms.matting.api import Matte
 from gpuseg.algorithms.matting.compositing import over
-from gpuseg.backend import HostArray, is_dask
+from gpuseg.backend import CpuBackend, HostArray, is_dask
 from gpuseg.cli.backgrounds import Background
 from gpuseg.cli.batches import Batch
 from gpuseg.cli.levels import FRACTIONS, Levels, channels_last, colors_of
@@ -130,9 +130,13 @@ class _Composition:
 
     def _compose_block(self, *layers: HostArray) -> HostArray:
         picture = np.empty((*layers[0].shape[:2], self.bands), self.dtype)
-        for top in range(0, len(picture), _STRIP_ROWS):
+
+        def compose(top: int) -> None:
             rows = slice(top, top + _STRIP_ROWS)
             self._compose_strip(picture[rows], *(layer[rows] for layer in layers))
+
+        with CpuBackend() as host:
+            host.map(compose, range(0, len(picture), _STRIP_ROWS))
         return picture
 
     def _compose_strip(
@@ -150,10 +154,11 @@ class _Composition:
             behind = self.background_levels.convert(behind, self.levels, real)
             out[...] = self._as_samples(over(values, alpha, behind))
             return
-        opacity = depths.convert(alpha, self.dtype)
-        # A clear pixel's colour is erased, so that the file does not hold the old background.
-        out[..., :-1] = self._as_samples(np.where(opacity == 0, 0, values))
-        out[..., -1:] = opacity
+        out[..., -1] = opacity = depths.convert(alpha[..., 0], self.dtype)
+        for band in range(self.colors):  # NumPy is slow along so short an axis.
+            own = values[..., band % values.shape[-1]]
+            # A clear pixel's colour is erased, so that the file does not hold the old background.
+            out[..., band] = self._as_samples(np.where(opacity == 0, 0, own))
 
     def _in_source_units(
         self, front: HostArray, source: HostArray, real: np.dtype[Any]

@@ -9,9 +9,10 @@ import numpy as np
 from typer import Option
 
 import gpuseg
-from gpuseg import io, warming
+from gpuseg import io
 from gpuseg.backend import HostArray
 from gpuseg.backend.device import choose_gpu, describe
+from gpuseg.backend.progress import reporting
 from gpuseg.cli import console, options, paths, previews
 from gpuseg.io.writing import PICTURE_SUFFIXES
 
@@ -66,10 +67,9 @@ def demo(
         ),
     }
     panels = {"photograph (NASA)": photo}
-    with console.progress_bars() as bars, console.following_steps(bars):
-        warming.compile_ahead(list(methods), device, ["uint8"])
     for name, (run, draw) in methods.items():
-        run()
+        with console.progress_bars(1) as (show,), reporting(show):
+            run()
         warm, result = _timed(run)
         console.say(f"{name}: {warm * 1000:.0f} ms for 0.26 MP")
         panels[name] = draw(result)

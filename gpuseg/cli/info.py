@@ -5,7 +5,7 @@ import warnings
 from importlib import metadata
 
 import gpuseg
-from gpuseg.backend.cpu import thread_count
+from gpuseg.backend.cores import thread_count
 from gpuseg.backend.device import choose_gpu, cuda_problem, describe
 
 _PACKAGES = ("numpy", "scipy", "numba", "scikit-image", "cupy", "torch", "dask")

@@ -9,9 +9,8 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Option
 
-import gpuseg
 from gpuseg.algorithms.matting.api import Matte
-from gpuseg.algorithms.matting.keying import Screen
+from gpuseg.algorithms.matting.keying import Screen, find_screen, key
 from gpuseg.backend import HostArray
 from gpuseg.cli import masks, paths
 from gpuseg.io.reading import read_picture
@@ -53,7 +52,7 @@ class Clip:
         else:  # It is the model.
             plate = read_picture(paths.companion(options.plate, source)).pixels
         despill = 1 if options.despill is None else options.despill
-        return gpuseg.matting.key(
+        return key(
             frame,
             screen,
             plate=plate,
@@ -66,7 +65,7 @@ class Clip:
     def _screen_of(
         self, frame: HostArray, garbage: HostArray | None, reading: dict[str, Any]
     ) -> Screen:
-        find = partial(gpuseg.matting.find_screen, frame, garbage=garbage, **reading)
+        find = partial(find_screen, frame, garbage=garbage, **reading)
         if (known := self._screens.get(frame.shape)) is None:
             return self._screens.setdefault(frame.shape, find(screen=self.options.screen_color))
         with suppress(ValueError):

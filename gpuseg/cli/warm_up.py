@@ -15,6 +15,6 @@ def warm_up(
     device: options.Device = None,
 ) -> None:
     """Compile the usual calls' kernels ahead, on all cores."""
-    with console.progress_bars() as bars, console.following_steps(bars):
-        warming.warm_up(names or None, device=device)
+    with console.progress_bars(1) as (show,):
+        warming.warm_up(names or None, device=device, progress=show)
     console.say("compiled")

@@ -6,9 +6,9 @@ a guide. It stays if leaving would cut its region or end it, so regions stay who
 
 import numpy as np
 
-from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, f32, inline
+from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, f32, inline, local, u64
 from gpuseg.imaging import color
-from gpuseg.imaging.color import band_of, intensity
+from gpuseg.imaging.color import band_of, intensity, squared_step
 from gpuseg.imaging.stacks import Stack
 
 _TIDINESS = 1.4  # What each touching pixel multiplies a region's votes by.
@@ -79,7 +79,7 @@ def _flip(
             factor=factor,
             reach=reach,
             sharpness=sharpness,
-            cost=8,
+            cost=16 if factor == 1 else 8,
         )
 
 
@@ -137,14 +137,14 @@ def flip_pixels(
     reach: int,
     sharpness: HostArray,
 ) -> None:
-    ring = np.empty(8, np.int32)
-    votes = np.empty(5, np.float32)
-    colors = np.empty(channels, np.float32)
+    ring = local((8,), np.int32)
+    votes = local((5,), np.float32)
+    colors = local((channels,), np.float32)
     columns = (width + 1 - phase % 2) // 2
     for row in range(start // columns, (stop - 1) // columns + 1):
         picture, y = divmod(row, (height + 1 - phase // 2) // 2)
         y = 2 * y + phase // 2
-        plane, table = labels[picture], tables[picture]
+        plane, table, sharp = labels[picture], tables[picture], sharpness[picture]
         above, line, below = plane[max(y - 1, 0)], plane[y], plane[min(y + 1, height - 1)]
         first, last = max(start - row * columns, 0), min(stop - row * columns, columns)
         for x in range(2 * first + phase % 2, 2 * last, 2):
@@ -155,27 +155,30 @@ def flip_pixels(
             if differs == 0 or not _can_leave(plane, y, x, ring):
                 continue
             rivals = own, ring[0], ring[2], ring[4], ring[6]
-            votes[:] = 0
+            own_votes = north = east = south = west = f32(0)
             for c in range(channels):
                 colors[c] = intensity(pixels[picture, y, x, c], band_of(table, c))
             mid_y, mid_x = y // factor, x // factor
             off_y = (f32(y % factor) + f32(0.5)) / f32(factor) - f32(0.5)
             off_x = (f32(x % factor) + f32(0.5)) / f32(factor) - f32(0.5)
             for v in range(max(mid_y - reach, 0), min(mid_y + reach + 1, guide.shape[1])):
+                down = f32(v - mid_y) - off_y
+                near_labels, near = guide_labels[picture, u64(v)], guide[picture, u64(v)]
                 for u in range(max(mid_x - reach, 0), min(mid_x + reach + 1, guide.shape[2])):
-                    label = guide_labels[picture, v, u]
-                    square = f32(0)
-                    if label < 0 or (factor == 1 and v == y and u == x):
+                    label = near_labels[u64(u)]
+                    if factor == 1 and v == y and u == x:
                         continue
-                    for c in range(channels):
-                        square += (colors[c] - guide[picture, v, u, c]) * (
-                            colors[c] - guide[picture, v, u, c]
-                        )
-                    down, across = f32(v - mid_y) - off_y, f32(u - mid_x) - off_x
+                    square = squared_step(colors, near[u64(u)], channels)
+                    across = f32(u - mid_x) - off_x
                     apart = (down * down + across * across) / f32(reach * reach)
-                    falloff = (f32(1) + square * sharpness[picture]) * (f32(1) + apart)
-                    for i in range(5):
-                        votes[i] += f32(1) / (falloff * falloff) if rivals[i] == label else f32(0)
+                    falloff = (f32(1) + square * sharp) * (f32(1) + apart)
+                    vote = f32(1) / (falloff * falloff)
+                    own_votes += vote if label == own else f32(0)
+                    north += vote if label == rivals[1] else f32(0)
+                    east += vote if label == rivals[2] else f32(0)
+                    south += vote if label == rivals[3] else f32(0)
+                    west += vote if label == rivals[4] else f32(0)
+            votes[0], votes[1], votes[2], votes[3], votes[4] = own_votes, north, east, south, west
             most = f32(-1)
             for i in range(5):
                 for label in ring:

@@ -9,8 +9,7 @@ from importlib import resources
 
 import numpy as np
 
-from gpuseg.backend import HostArray, constants_in, f32, inline, simd
-from gpuseg.backend.jit import jit_without_allocation
+from gpuseg.backend import HostArray, constants_in, f32, inline, jit, simd
 from gpuseg.backend.simd import LANES, Lanes, load, splat, store, where
 from gpuseg.hierarchy.columns import (
     AFFINITY,
@@ -180,7 +179,7 @@ def fill_terms(
         store(out, at, simd.log2(simd.maximum(load(out, at), 0) + FLOOR))
 
 
-@jit_without_allocation
+@jit
 def cost(
     weights: HostArray,
     nodes: HostArray,

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.backend import HostArray, inline
-from gpuseg.backend.jit import jit_without_allocation
+from gpuseg.backend import HostArray, inline, jit
 from gpuseg.hierarchy import learned_cost
 from gpuseg.hierarchy.columns import OUTLINE
 
@@ -55,7 +54,7 @@ def absorb_edge(
         nodes[node, 1] -= 2 * edges[edge, 0]
 
 
-@jit_without_allocation
+@jit
 def merge_cost(
     criterion: Criterion,
     learned: Learned | None,

@@ -9,7 +9,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gpuseg.backend import HostArray, i64, inline, jit
-from gpuseg.backend.jit import jit_without_allocation
 from gpuseg.hierarchy.heap import Heap, set_cost
 from gpuseg.hierarchy.merge_cost import Criterion, Learned, absorb_edge, merge_cost
 
@@ -194,13 +193,13 @@ def _fold(
         _update(rings, heap, nodes, edges, criterion, learned, edge)
 
 
-@jit_without_allocation
+@jit
 def _attach_all(rings: _Rings) -> None:
     for half in range(len(rings.owner)):
         _attach(rings, half, i64(rings.owner[half]))
 
 
-@jit_without_allocation
+@jit
 def _merge(
     rings: _Rings,
     heap: Heap,

@@ -11,11 +11,14 @@ from gpuseg.backend import (
     CpuBackend,
     CudaFile,
     DeviceArray,
+    EmptyIfAbsent,
     HostArray,
     arrays,
     ceil_div,
     f32,
+    i64,
     inline,
+    local,
     u64,
 )
 from gpuseg.imaging import bulk, color, smooth
@@ -26,6 +29,7 @@ _USUAL_RANGE = 0.9  # A photograph's, to which contrast is raised.
 _MIN_RANGE = 0.03  # Below it, raising the contrast would only show noise.
 _LIMIT = 3.0  # On raised values, so that a highlight does not outweigh its region.
 _WILD = 0.08  # A lone pixel this far outside the usual range takes a neighbour's colour.
+_RUN = 256  # Pixels whose edges the CPU measures together.
 SAMPLES = 4096
 _PICTURES_PER_TASK = 8
 _OCTAVES_FROM = 300  # Texture counts from about one 8-bit level.
@@ -151,7 +155,7 @@ class PixelFeatures:
             chroma=chroma,
             out=out.reshape(-1),
             orientation=_flat(orientation),
-            cost=8,
+            cost=2,
         )
         return out
 
@@ -269,31 +273,50 @@ def measure_edges(
     lightness: float,
     chroma: float,
     out: HostArray,
-    orientation: HostArray,
+    orientation: EmptyIfAbsent,
 ) -> None:
-    first, last = u64(0 if lightness else 1), u64(channels if chroma else 1)
-    y, x = start // width % height, start % width
-    for at in range(start, stop):
-        left, right = at - (x > 0), at + (x + 1 < width)
-        up, down = at - width * (y > 0), at + width * (y + 1 < height)
+    first, last = 0 if lightness else 1, channels if chroma else 1
+    differences, crosses = local((_RUN,), np.float32), local((_RUN,), np.float32)
+    at = start
+    while at < stop:
+        # A run of pixels whose neighbours lie at the same distances. Its loops vectorise.
+        y, x = at // width % height, at % width
+        left, right = -i64(x > 0), i64(x + 1 < width)
+        up, down = -width * (y > 0), width * (y + 1 < height)
+        count = min(width - 1 - x if left and right else 1, stop - at, _RUN)
         if mask is not None:
-            left = left if mask[left] & mask[at] else at
-            right = right if mask[right] & mask[at] else at
-            up = up if mask[up] & mask[at] else at
-            down = down if mask[down] & mask[at] else at
-        difference = cross = f32(0)
+            whole = 0
+            while whole < count and _are_valid(mask, at + whole, left, right, up, down):
+                whole += 1
+            count = max(whole, 1)
+            left, right = left * (mask[at] & mask[at + left]), right * (mask[at] & mask[at + right])
+            up, down = up * (mask[at] & mask[at + up]), down * (mask[at] & mask[at + down])
+        for i in range(count):
+            differences[i] = crosses[i] = 0
         for c in range(first, last):
             half = (chroma if c else lightness) / f32(2)
-            dx = (values[u64(right * channels) + c] - values[u64(left * channels) + c]) * half
-            dy = (values[u64(down * channels) + c] - values[u64(up * channels) + c]) * half
-            difference += dx * dx - dy * dy
-            cross += f32(2) * dx * dy
-        square = np.sqrt(difference * difference + cross * cross)
-        out[u64(at)] = np.sqrt(square)
-        if orientation is not None:
+            for i in range(count):
+                here = (at + i) * channels + c
+                dx = (
+                    values[u64(here + right * channels)] - values[u64(here + left * channels)]
+                ) * half
+                dy = (
+                    values[u64(here + down * channels)] - values[u64(here + up * channels)]
+                ) * half
+                differences[i] += dx * dx - dy * dy
+                crosses[i] += f32(2) * dx * dy
+        for i in range(count):
+            difference, cross = differences[i], crosses[i]
+            out[u64(at + i)] = np.sqrt(np.sqrt(difference * difference + cross * cross))
+        for i in range(count if len(orientation) else 0):
+            difference, cross = differences[i], crosses[i]
+            square = np.sqrt(difference * difference + cross * cross)
             fading = f32(1) / (square + f32(_FAINT_EDGE) * f32(_FAINT_EDGE))
-            orientation[u64(2 * at)] = difference * fading
-            orientation[u64(2 * at + 1)] = cross * fading
-        x += 1
-        if x == width:
-            y, x = (y + 1) % height, 0
+            orientation[u64(2 * (at + i))] = difference * fading
+            orientation[u64(2 * (at + i) + 1)] = cross * fading
+        at += count
+
+
+@inline
+def _are_valid(mask: HostArray, at: int, left: int, right: int, up: int, down: int) -> bool:
+    return mask[at] & mask[at + left] & mask[at + right] & mask[at + up] & mask[at + down]

@@ -12,6 +12,7 @@ from gpuseg.backend import (
     ceil_div_inline,
     f32,
     i64,
+    local,
     segment_ops,
     u64,
 )
@@ -178,7 +179,7 @@ def sum_boundaries(
     edges: HostArray,
 ) -> None:
     rows, across = ceil_div_inline(height, CELL), ceil_div_inline(width, CELL)
-    own = np.empty(EDGE_COLUMNS, np.float32)
+    own = local((EDGE_COLUMNS,), np.float32)
     for edge in range(start, stop):
         own[:] = 0
         interpolated = splat(0)

@@ -6,7 +6,7 @@ than its inside.
 
 import numpy as np
 
-from gpuseg.backend import HostArray, jit
+from gpuseg.backend import HostArray, jit, local
 from gpuseg.hierarchy.columns import (
     AREA,
     BROAD_EDGE,
@@ -31,7 +31,10 @@ _MAX_ONE_SIDED = 0.75  # The mean direction of its neighbours' colours is 1 long
 
 def merges(graph: FeatureGraph) -> MergeTree:
     """Return merges of ribbons across their weakest boundaries."""
-    across = _weakest_boundaries(*graph)
+    count = len(graph.nodes)
+    across = np.full(count, -1)
+    weakest, flattest = np.full((2, count), np.inf)
+    _find_ribbons(*graph, weakest, flattest, np.zeros((count, OUTLINE - COLOR)), across)
     gone = np.flatnonzero(across >= 0)
     kept = across[gone]
     # Between ribbons, merge only downwards and the highest first, so that no kept one is gone.
@@ -41,15 +44,18 @@ def merges(graph: FeatureGraph) -> MergeTree:
 
 
 @jit
-def _weakest_boundaries(
-    a: HostArray, b: HostArray, nodes: HostArray, edges: HostArray
-) -> HostArray:
-    """Return the neighbour across each ribbon's weakest boundary, and -1 for other nodes."""
-    across = np.full(len(nodes), -1)
-    weakest = np.full(len(nodes), np.inf)
-    flattest = np.full(len(nodes), np.inf)
-    directions = np.zeros((len(nodes), OUTLINE - COLOR))
-    step = np.empty(OUTLINE - COLOR)
+def _find_ribbons(
+    a: HostArray,
+    b: HostArray,
+    nodes: HostArray,
+    edges: HostArray,
+    weakest: HostArray,
+    flattest: HostArray,
+    directions: HostArray,
+    across: HostArray,
+) -> None:
+    """Write the neighbour `across` each ribbon's weakest boundary, and -1 for other nodes."""
+    step = local((OUTLINE - COLOR,), np.float64)
     for edge in range(len(a)):
         length = edges[edge, LENGTH]
         for own, other in (a[edge], b[edge]), (b[edge], a[edge]):
@@ -80,4 +86,3 @@ def _weakest_boundaries(
             and broad > _MIN_SLOPE * flattest[own]
         )
         across[own] = across[own] if is_ribbon else -1
-    return across

@@ -13,6 +13,7 @@ from gpuseg.backend import (
     flatnonzero,
     i64,
     inline,
+    local,
     segment_ops,
     u64,
 )
@@ -64,7 +65,7 @@ def merge(
             edges=edges,
             unit=unit,
             costs=costs,
-            cost=32,
+            cost=64,
         )
         backend.launch(clear_nodes, len(nodes), best=best, heads=heads)
         backend.launch(choose_edges, len(edges), **ends, costs=costs, best=best)
@@ -83,6 +84,8 @@ def merge(
             changed_in=changed_in,
             cost=4,
         )
+        if backend.steps_between_waits == 1 and changed_in.max(initial=0) <= number:
+            break  # Later rounds would merge nothing either.
         backend.launch(
             rewire_edges,
             len(edges),
@@ -135,7 +138,7 @@ def price_edges(
     unit: float,
     costs: HostArray,
 ) -> None:
-    terms = np.empty(learned_cost.TERMS, np.float32)
+    terms = local((learned_cost.TERMS,), np.float32)
     for e in range(start, stop):
         if is_live[e] and max(changed_in[a[e]], changed_in[b[e]]) == number:
             costs[e] = learned_cost.cost(

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, f32, inline, u64
+from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, f32, i64, inline, u64
 from gpuseg.hierarchy.pixel_features import PixelFeatures
+from gpuseg.imaging.color import squared_step
 from gpuseg.segments.numbering import number_and_count
 
 _CELL = 8  # Where the relief is flat, each square of this side has one basin.
@@ -127,13 +128,11 @@ def find_parents(
         for at in range(max(start, row * width), min(stop, (row + 1) * width)):
             x = at - row * width
             own = heights[u64(at)]
+            color = colors[u64(at * channels) :]
             nearest = at
             least = max_square
             for other in (at - up, at - (x > 0), at + (x + 1 < width), at + down):
-                square = f32(0)
-                for c in range(u64(channels)):
-                    step = colors[u64(other * channels) + c] - colors[u64(at * channels) + c]
-                    square += step * step
+                square = squared_step(colors[u64(other * channels) :], color, channels)
                 is_better = (heights[u64(other)] < own) & (square < least)
                 nearest = other if is_better else nearest
                 least = square if is_better else least
@@ -144,6 +143,9 @@ def find_parents(
 def find_centers(start: int, stop: int, parent: HostArray, roots: HostArray) -> None:
     for pixel in range(u64(start), u64(stop)):
         at = parent[pixel]
+        if start <= at < i64(pixel):  # Its parent's root is known.
+            roots[pixel] = roots[u64(at)]
+            continue
         while at >= 0 and parent[u64(at)] != at:
             at = parent[u64(at)]
         roots[pixel] = at

@@ -146,15 +146,19 @@ class _Ranked:
     """Rows in ascending order, with NaN left out."""
 
     def __init__(self, rows: HostArray) -> None:
-        self._rows = np.sort(rows)
-        self.counts = rows.shape[-1] - np.count_nonzero(np.isnan(rows), axis=-1)
+        ranked = np.sort(rows)
+        self._flat = ranked.ravel()
+        self._starts = np.arange(0, rows.size, rows.shape[-1]).reshape(rows.shape[:-1])
+        self.counts = np.full(rows.shape[:-1], rows.shape[-1])
+        if np.isnan(ranked[..., -1]).any():
+            self.counts -= np.isnan(ranked).sum(axis=-1)
 
     def trimmed(self, share: float | HostArray) -> Interval:
         """Return each row's range without this share of its values at each end."""
         last = np.maximum(self.counts - 1, 0)
-        rank = np.nan_to_num(share * self.counts).astype(np.intp)
-        found = np.take_along_axis(self._rows, np.stack([rank, last - rank], -1), -1)
-        return Interval.from_pairs(found.astype(np.float64))
+        rank = np.fmax(share * self.counts, 0).astype(np.intp)  # A share of nothing may be NaN.
+        low, high = self._flat[self._starts + rank], self._flat[self._starts + last - rank]
+        return Interval(low.astype(np.float64), high.astype(np.float64))
 
 
 def _pure_noise_sigma(

@@ -7,7 +7,18 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, arrays, inline
+from gpuseg.backend import (
+    Backend,
+    CudaFile,
+    DeviceArray,
+    HostArray,
+    arrays,
+    bits_as_float,
+    f32,
+    float_as_bits,
+    inline,
+    local,
+)
 from gpuseg.imaging.inputs import Image
 from gpuseg.imaging.stacks import Stack
 
@@ -17,6 +28,8 @@ Band: TypeAlias = tuple[float, float, float, float]
 """Its low and gain, then the least and the greatest intensity."""
 
 _MIN_CHROMA = 1e-12  # Grey has no hue: this spares a division by zero.
+_LAB_RUN = 256  # Pixels that take each step of the conversion together.
+_BITS_OF_ONE = 0x3FEF1000  # The high half of a float64 a little under 1, which evens the error.
 _MAX_FRACTION = 1e30  # So that 255 times as much is finite in float32.
 _LEVEL_TOLERANCE = 1e-4  # Above float32's rounding of 255 * (level / 255).
 _BOUND_TOLERANCE = 1e-6  # Above its rounding of level / 255.
@@ -102,7 +115,7 @@ def lab(backend: Backend, image: Image | Stack, dtype: DTypeLike) -> DeviceArray
         )
     values = intensities(backend, image, dtype)
     count = values.size // image.channels
-    backend.launch(srgb_to_lab, count, values=values.reshape(-1), channels=image.channels, cost=16)
+    backend.launch(srgb_to_lab, count, values=values.reshape(-1), channels=image.channels, cost=8)
     return values
 
 
@@ -166,6 +179,18 @@ def band_of(table: HostArray, band: int) -> Band:
 def intensity(value: float, band: Band) -> float:
     low, gain, least, greatest = band
     return min(max((np.float64(value) - low) * gain, least), greatest)
+
+
+@inline
+def squared_step(one: HostArray, other: HostArray, channels: int) -> float:
+    """Return the squared distance between two float32 colours."""
+    if channels == 3:  # Most pictures need no loop.
+        r, g, b = one[0] - other[0], one[1] - other[1], one[2] - other[2]
+        return r * r + g * g + b * b
+    square = f32(0)
+    for c in range(channels):
+        square += (one[c] - other[c]) * (one[c] - other[c])
+    return square
 
 
 @_cuda.cpu_impl
@@ -282,28 +307,49 @@ def relight_layers(
 
 
 @inline
+def _inverse_root(value: float, n: int) -> float:
+    """Return a positive value to the power -1/n, to rounding. Unlike `pow`, this vectorises."""
+    # A float's bits are nearly its logarithm, which gives Newton's method a start within 4%.
+    log2 = (float_as_bits(value) >> 32) - _BITS_OF_ONE
+    root = bits_as_float(_BITS_OF_ONE - (log2 * (65536 // n) >> 16) << 32)
+    for _ in range(4):
+        square = root * root
+        root += root * (1 - value * root * (square if n == 3 else square * square)) * (1 / n)
+    return root
+
+
+@inline
 def _linear(value: float) -> float:
-    """Undo sRGB's transfer function."""
-    return math.pow((value + 0.055) / 1.055, 2.4) if value > 0.04045 else value / 12.92
+    """Undo sRGB's transfer function, which is the power 2.4 = 3 (1 - 1/5)."""
+    base = (value + 0.055) * (1 / 1.055)
+    part = base * _inverse_root(base, 5)
+    return part * part * part if value > 0.04045 else value * (1 / 12.92)
 
 
 @inline
 def _lab_f(value: float) -> float:
     """Lab's f(t)."""
-    return float(np.cbrt(value)) if value > 0.008856 else 7.787 * value + 16 / 116
+    root = _inverse_root(value, 3)
+    return value * root * root if value > 0.008856 else 7.787 * value + 16 / 116
 
 
 @_cuda.cpu_impl
 def srgb_to_lab(start: int, stop: int, values: HostArray, channels: int) -> None:
-    for pixel in range(start, stop):
-        if channels == 1:
-            values[pixel] = 1.16 * _lab_f(_linear(values[pixel])) - 0.16
-            continue
-        at = 3 * pixel
-        r, g, b = _linear(values[at]), _linear(values[at + 1]), _linear(values[at + 2])
-        x = _lab_f((0.412453 * r + 0.357580 * g + 0.180423 * b) / 0.95047)
-        y = _lab_f(0.212671 * r + 0.715160 * g + 0.072169 * b)
-        z = _lab_f((0.019334 * r + 0.119193 * g + 0.950227 * b) / 1.08883)
-        values[at] = 1.16 * y - 0.16
-        values[at + 1] = 5 * (x - y)
-        values[at + 2] = 2 * (y - z)
+    run = local((3 * _LAB_RUN,), np.float64)
+    for first in range(start, stop, _LAB_RUN):
+        own = values[first * channels : min(first + _LAB_RUN, stop) * channels]
+        pixels = len(own) // 3 if channels == 3 else 0
+        for i in range(len(own)):
+            run[i] = _linear(np.float64(own[i]))
+        for i in range(pixels):
+            r, g, b = run[3 * i], run[3 * i + 1], run[3 * i + 2]
+            run[3 * i] = (0.412453 * r + 0.357580 * g + 0.180423 * b) * (1 / 0.95047)
+            run[3 * i + 1] = 0.212671 * r + 0.715160 * g + 0.072169 * b
+            run[3 * i + 2] = (0.019334 * r + 0.119193 * g + 0.950227 * b) * (1 / 1.08883)
+        for i in range(len(own)):
+            run[i] = _lab_f(run[i])
+        for i in range(pixels):
+            x, y, z = run[3 * i], run[3 * i + 1], run[3 * i + 2]
+            own[3 * i], own[3 * i + 1], own[3 * i + 2] = 1.16 * y - 0.16, 5 * (x - y), 2 * (y - z)
+        for i in range(3 * pixels, len(own)):  # Grey.
+            own[i] = 1.16 * run[i] - 0.16

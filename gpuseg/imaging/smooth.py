@@ -75,9 +75,12 @@ def _blur(
 
 
 @inline
-def _reflect(position: int, length: int) -> int:
-    position %= 2 * length
-    return position if position < length else 2 * length - 1 - position
+def _reflected(position: int, step: int, length: int) -> int:
+    """Return the `step` from `position`, as it is once the ends have reflected it."""
+    if 0 <= position + step < length:
+        return step
+    folded = (position + step) % (2 * length)
+    return min(folded, 2 * length - 1 - folded) - position
 
 
 @_cuda.cpu_impl
@@ -101,10 +104,18 @@ def blur_axis(
         weight = taps[0]
         for i in range(count):
             out[i] = center[i] * weight
-        for tap in range(radius, 0, -1):
-            before = source[start + (_reflect(position - tap, length) - position) * stride :]
-            after = source[start + (_reflect(position + tap, length) - position) * stride :]
+        for tap in range(radius, 0, -2):  # Two at a time, or the last alone.
+            before = source[start + _reflected(position, -tap, length) * stride :]
+            after = source[start + _reflected(position, tap, length) * stride :]
             weight = taps[tap]
+            if tap == 1:
+                for i in range(count):
+                    out[i] += (before[i] + after[i]) * weight
+                break
+            next_before = source[start + _reflected(position, 1 - tap, length) * stride :]
+            next_after = source[start + _reflected(position, tap - 1, length) * stride :]
+            next_weight = taps[tap - 1]
             for i in range(count):
-                out[i] += (before[i] + after[i]) * weight
+                partial = out[i] + (before[i] + after[i]) * weight
+                out[i] = partial + (next_before[i] + next_after[i]) * next_weight
         start += count

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpuseg.backend import Backend, DeviceArray, arrays
+from gpuseg.imaging.boxes import Box
 from gpuseg.imaging.inputs import Image
 from gpuseg.imaging.ranges import IntensityScale
 
@@ -44,6 +45,11 @@ class Stack:
         if self.mask is None:
             return [self.size] * len(self)
         return [int(count) for count in arrays.value_counts(backend, self.mask)[:, 0]]
+
+    def cropped(self, box: Box) -> "Stack":
+        index = slice(None), *box
+        mask = None if self.mask is None else self.mask[index].copy()
+        return Stack(self.pixels[index].copy(), mask, self.scale)
 
     def subset(self, backend: Backend, numbers: Sequence[int]) -> "Stack":
         mask = None if self.mask is None else pick(backend, self.mask, numbers)

@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from gpuseg.backend import HostArray
-from gpuseg.backend.cpu import thread_count
+from gpuseg.backend.cores import thread_count
 from gpuseg.io import formats, lazy
 from gpuseg.io.axes import Selection, StoredArray
 from gpuseg.io.photometric import Photometric, nodata_pixels

@@ -4,7 +4,7 @@ import itertools
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -81,14 +81,15 @@ def _write(
     import shapely
 
     tiles = _tiles(labels)
-    found = [_indexed(tile, start_label)[1] for _, tile in tiles]
+    indexed = lru_cache(1)(lambda number: _indexed(tiles[number][1], start_label))
+    found = [indexed(number)[1] for number in range(len(tiles))]
     label, last_seen = np.unique(np.concatenate(found)[::-1], return_index=True)
     last_tile = np.repeat(np.arange(len(tiles)), list(map(len, found)))[::-1][last_seen]
     fields = _fields(label, columns)
     driver = DRIVERS[path.suffix.lower()]
     with replacing_file(path) as new, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "'crs' was not provided")
-        for rows, regions in _regions(tiles, start_label, label, last_tile):
+        for rows, regions in _regions([corner for corner, _ in tiles], indexed, label, last_tile):
             if len(rows) or not new.exists():
                 try:
                     pyogrio.raw.write(
@@ -141,8 +142,8 @@ def _fields(label: HostArray, columns: dict[str, HostArray]) -> dict[str, HostAr
 
 
 def _regions(
-    tiles: list[tuple[tuple[int, ...], InputArray]],
-    start_label: int,
+    corners: list[tuple[int, ...]],
+    indexed: Callable[[int], tuple[HostArray, HostArray]],
     label: HostArray,
     last_tile: HostArray,
 ) -> Iterator[tuple[HostArray, HostArray]]:
@@ -150,8 +151,8 @@ def _regions(
     import shapely
 
     waiting: dict[int, list[Any]] = {}
-    for number, (corner, tile) in enumerate(tiles):
-        ids, own = _indexed(tile, start_label)
+    for number, corner in enumerate(corners):
+        ids, own = indexed(number)
         rows, regions = np.searchsorted(label, own), _traced(ids, corner)
         is_done = last_tile[rows] == number
         for i, row in enumerate(rows.tolist()):

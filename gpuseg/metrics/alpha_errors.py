@@ -72,11 +72,15 @@ def _error(
 ) -> tuple[float, int]:
     """Return the sum of the absolute errors to this power, and how many there are."""
     with device_context(alpha, device) as context:
-        ours, valid = mattes.validate_alpha(context, alpha, "alpha", mask=mask)
-        theirs, valid = mattes.validate_alpha(context, truth, "truth", ours.shape, valid)
+        ours, our_white, valid = mattes.validate_painted(context, alpha, "alpha", mask=mask)
+        theirs, white, valid = mattes.validate_painted(context, truth, "truth", ours.shape, valid)
         if trimap is not None:
             unknown = mattes.validate_trimap(context, trimap, ours.shape) == mattes.UNKNOWN
             valid = inputs.validate_mask(context, valid, ours.shape, unknown)
-        errors = abs(ours - theirs) if valid is None else abs(ours - theirs)[valid]
-        total = float((errors.astype(np.float64) ** power).sum())  # Waits for the device.
+        if valid is not None:
+            ours, theirs = ours[valid], theirs[valid]
+        errors = mattes.as_alpha(context.backend, ours, our_white)
+        errors -= mattes.as_alpha(context.backend, theirs, white)
+        errors = abs(errors) if power == 1 else errors * errors
+        total = float(errors.sum(dtype=np.float64))  # Waits for the device.
         return total, errors.size

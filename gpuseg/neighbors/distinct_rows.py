@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.backend import CpuBackend, HostArray, i64, inline, prefetch, u64
-from gpuseg.backend.jit import jit_without_allocation
+from gpuseg.backend import CpuBackend, HostArray, i64, inline, jit, prefetch, u64
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio.
 _ROW_BITS, _TAG_BITS = 24, 7  # An entry has a row, and bits of its hash that spare reading it.
@@ -47,7 +46,7 @@ def _differ(words: HostArray, a: int, b: int) -> bool:
     return bool(column < words.shape[1])
 
 
-@jit_without_allocation
+@jit
 def _group(
     start: int,
     stop: int,

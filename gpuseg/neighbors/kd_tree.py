@@ -19,10 +19,10 @@ from gpuseg.backend import (
     f32,
     i64,
     inline,
+    jit,
     simd,
     u64,
 )
-from gpuseg.backend.jit import jit_without_allocation
 from gpuseg.backend.simd import LANES, Lanes, load, splat
 
 MAX_POINTS = 1 << 24  # Lanes hold slot numbers as float32.
@@ -142,7 +142,7 @@ def _select(keys: HostArray, rank: int) -> None:
             high = i64(edge)
 
 
-@jit_without_allocation
+@jit
 def _split(
     start: int,
     stop: int,
@@ -170,7 +170,7 @@ def _split(
                 _select(own, size // 2)
 
 
-@jit_without_allocation
+@jit
 def _fill_leaves(
     start: int, stop: int, table: HostArray, rows: HostArray, points: HostArray, boxes: HostArray
 ) -> None:

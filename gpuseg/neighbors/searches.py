@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, f32, simd, u64
-from gpuseg.backend.simd import LANES, any_lane, load, splat, store, where
+from gpuseg.backend.simd import LANES, LOG2_E, any_lane, load, splat, store, where
 from gpuseg.neighbors.kd_tree import (
     FAR,
     KdTree,
@@ -17,10 +17,9 @@ from gpuseg.neighbors.kd_tree import (
     to_point,
 )
 
-_LOG2_E = 1.442695  # exp(x) = exp2(x * this)
 _MIN_SQUARE = 1e-37  # Just above the float32 denormals, which CUDA flushes to zero.
 
-_cuda = CudaFile(__file__, FAR=FAR, LOG2_E=_LOG2_E)
+_cuda = CudaFile(__file__, FAR=FAR, LOG2_E=LOG2_E)
 
 
 class Index:
@@ -161,7 +160,7 @@ def sum_near(
     counts_copies: bool,
     sums: HostArray,
 ) -> None:
-    scale = f32(-_LOG2_E) / squared_radius
+    scale = f32(-LOG2_E) / squared_radius
     least = f32(-1 if counts_copies else 0)
     for item in range(start, stop):
         total = splat(0)

@@ -13,6 +13,7 @@ from gpuseg.backend import (
     Stage,
     cumsum,
     jit,
+    local,
     segment_ops,
     u64,
 )
@@ -43,7 +44,8 @@ def _group_on_cpu(
     b = new_b[:kept]
     order = np.arange(kept, dtype=np.uint32)
     for key in (b, a):  # A radix sort, the minor key first.
-        order = _counting_sort(order, key, np.zeros(count + 1, np.uint32), np.empty_like(order))
+        order, unsorted = np.empty_like(order), order
+        _counting_sort(unsorted, key, np.zeros(count + 1, np.uint32), order)
     index = np.empty(kept, np.int32)
     firsts = order[: _keep_firsts(order, a, b, index)]
     places = segment_ops.gather(backend, backend.xp.asarray(copy_of), backend.xp.asarray(index))
@@ -55,8 +57,9 @@ def _drop_recent(
     a: HostArray, b: HostArray, new_a: HostArray, new_b: HostArray, copy_of: HostArray
 ) -> int:
     """Copy the pairs that a small cache has not seen, which leaves few to sort. Count them."""
-    pairs = np.full(_CACHE_SLOTS, -1, np.int64)
-    places = np.empty(_CACHE_SLOTS, np.int32)
+    pairs = local((_CACHE_SLOTS,), np.int64)
+    places = local((_CACHE_SLOTS,), np.int32)
+    pairs[:] = -1
     kept = 0
     for i in range(len(a)):
         pair = np.int64(a[i]) << 32 | b[i]
@@ -72,7 +75,7 @@ def _drop_recent(
 
 
 @jit
-def _counting_sort(order: HostArray, key: HostArray, slots: HostArray, out: HostArray) -> HostArray:
+def _counting_sort(order: HostArray, key: HostArray, slots: HostArray, out: HostArray) -> None:
     for value in key:
         slots[value + 1] += 1
     for i in range(1, len(slots)):
@@ -81,7 +84,6 @@ def _counting_sort(order: HostArray, key: HostArray, slots: HostArray, out: Host
         value = np.uint32(key[entry])
         out[slots[value]] = entry
         slots[value] += 1
-    return out
 
 
 @jit

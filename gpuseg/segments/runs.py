@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.backend import CpuBackend, HostArray, inline, u64
+from gpuseg.backend import CpuBackend, HostArray, inline, jit, u64
 from gpuseg.backend.cpu import CHUNK_COST
-from gpuseg.backend.jit import jit_without_allocation
 from gpuseg.imaging.grid import Grid
 
 
@@ -42,7 +41,7 @@ def label(backend: CpuBackend, ids: HostArray, grid: Grid, start_label: int) -> 
     return labels.reshape(ids.shape)
 
 
-@jit_without_allocation
+@jit
 def _count_runs(start: int, stop: int, rows: HostArray, firsts: HostArray) -> None:
     for row in range(start, stop):
         left, right, count = rows[row], rows[row, 1:], np.int32(1)
@@ -51,7 +50,7 @@ def _count_runs(start: int, stop: int, rows: HostArray, firsts: HostArray) -> No
         firsts[row + 1] = count
 
 
-@jit_without_allocation
+@jit
 def _list_runs(start: int, stop: int, rows: HostArray, runs: _Runs) -> None:
     ends = runs.ends
     for row in range(start, stop):
@@ -76,7 +75,7 @@ def _unite(parent: HostArray, a: int, b: int) -> None:
         a = above
 
 
-@jit_without_allocation
+@jit
 def _unite_rows(
     start: int, stop: int, strip: int, is_within: bool, height: int, links: HostArray, runs: _Runs
 ) -> None:
@@ -102,7 +101,7 @@ def _unite_rows(
                 a, b = a + u64(one <= two), b + u64(two <= one)
 
 
-@jit_without_allocation
+@jit
 def _number(runs: _Runs, start_label: int) -> None:
     """Replace each run's id by its label."""
     ids, parent, label = runs.ids, runs.parent, start_label
@@ -112,7 +111,7 @@ def _number(runs: _Runs, start_label: int) -> None:
         label += is_new
 
 
-@jit_without_allocation
+@jit
 def _paint(start: int, stop: int, runs: _Runs, labels: HostArray) -> None:
     for row in range(start, stop):
         line, run = labels[row], u64(runs.firsts[row])

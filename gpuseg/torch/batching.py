@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from gpuseg.backend import CpuBackend, Device
-from gpuseg.backend.cpu import one_thread
+from gpuseg.backend.cores import one_thread
 from gpuseg.backend.device import choose_gpu
 
 Result = TypeVar("Result")

@@ -23,9 +23,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuseg.algorithms.felzenszwalb.kernels import cpu_edges, cpu_merge, cuda_edges, cuda_merge
-from gpuseg.backend import Backend, DeviceArray, HostArray, Stage
+from gpuseg.algorithms.felzenszwalb.kernels import cpu_edges, cpu_tiles, cuda_edges, cuda_merge
+from gpuseg.backend import Backend, CpuBackend, DeviceArray, HostArray, Stage
 from gpuseg.imaging import color, smooth
+from gpuseg.imaging.boxes import Box, Tile, box_shape, relative_to
 from gpuseg.imaging.grid import Grid, neighbor_offsets
 from gpuseg.imaging.stacks import Stack
 from gpuseg.parameters import validation
@@ -35,6 +36,8 @@ from gpuseg.segments.numbering import number_regions
 # Thresholds are float32, and CUDA flushes float32 denormals to zero.
 _MIN_SCALE = 1e-20
 MAX_SCALE = 1e30
+
+_MAX_HALO = 16  # A wider blur is quicker for the whole picture at once.
 
 # The CPU holds a float64 and a uint16. CUDA holds a float64 and up to three 16-byte list entries.
 _BYTES_PER_EDGE = {"cpu": 10, "cuda": 56}
@@ -66,6 +69,9 @@ class Parameters:
     def sigmas(self, axes: int) -> tuple[float, ...]:
         return tuple(self.sigma / step for step in validation.voxel_spacing(self.spacing, axes))
 
+    def halo(self, axes: int) -> list[int]:
+        return [smooth.radius_of(sigma) for sigma in self.sigmas(axes)]
+
     def graph(self, shape: tuple[int, ...]) -> tuple[Grid, HostArray]:
         """Return the grid, and what multiplies each direction's weights."""
         grid = Grid.from_shape(shape, self.connectivity)
@@ -78,27 +84,21 @@ class Parameters:
         return float(max(2 * colors, colors + edges, _BYTES_PER_NODE + edges))
 
 
+def _exact(backend: Backend, stack: Stack, parameters: Parameters) -> Stack:
+    """Unblurred 8-bit pictures are full of ties, which the last bit of a value would decide."""
+    return stack if smooth.radius_of(parameters.sigma) else color.restore_bytes(backend, stack)
+
+
 def smoothed_colors(backend: Backend, stack: Stack, parameters: Parameters) -> DeviceArray:
     """Step 1. The result is float64, which scikit-image's order of the edges needs."""
-    if not smooth.radius_of(parameters.sigma):
-        # Unblurred 8-bit pictures are full of ties, which the last bit of a value would decide.
-        stack = color.restore_bytes(backend, stack)
     convert = color.lab if parameters.color_space == "lab" else color.intensities
     sigmas = (0, *parameters.sigmas(len(stack.shape)))  # The first axis runs across the pictures.
     return smooth.gaussian(backend, convert(backend, stack, np.float64), sigmas, stack.mask)
 
 
-weigh_edges = Stage(cpu=cpu_edges.weigh, cuda=cuda_edges.weigh)
-"""Step 2. The edges come in the form that the same device's `merge` reads."""
-
-merge = Stage(cpu=cpu_merge.merge, cuda=cuda_merge.merge)
-"""Steps 3 and 4. Each pixel gets its component, a number below the pixel count, or -1 if masked."""
-
-
-def segment(
+def _segment_on_cuda(
     backend: Backend, stacks: list[Stack], parameters: Parameters, start_label: int
 ) -> DeviceArray:
-    """Return the labels of every picture in `stacks`, which have one shape."""
     shape = stacks[0].shape
     pictures = sum(map(len, stacks))
     grid, gains = parameters.graph(shape)
@@ -106,15 +106,60 @@ def segment(
     grid = replace(grid, shape=(pictures * depth, height, width))
     mask = _joined_masks(backend, stacks)
 
-    colors = _joined_colors(backend, stacks, parameters)
-    edges = weigh_edges(backend, colors, mask, grid, gains)
+    stacks = [_exact(backend, stack, parameters) for stack in stacks]
+    colors = _joined_colors(backend, stacks, parameters)  # Step 1.
+    edges = cuda_edges.weigh(backend, colors, mask, grid, gains)  # Step 2.
     del colors
-    components = merge(backend, edges, mask, parameters.k, parameters.min_size_int32)
+    components = cuda_merge.merge(backend, edges, mask, parameters.k, parameters.min_size_int32)
     labels = number_regions(backend, components, grid.size, start_label, pictures)
     return labels.reshape(pictures, *shape)
 
 
-# Ours: a batch is one graph. Its pictures are layers, with no edge from one to the next.
+def _segment_on_cpu(
+    backend: CpuBackend, stacks: list[Stack], parameters: Parameters, start_label: int
+) -> HostArray:
+    pictures = [stack.subset(backend, [i]) for stack in stacks for i in range(len(stack))]
+    labels = np.empty((len(pictures), *stacks[0].shape), np.int32)
+    for picture, own in zip(pictures, labels, strict=True):
+        box = tuple(slice(0, length) for length in picture.shape)
+        job = job_for(backend, picture, Tile(box, box, picture.shape), parameters)  # Steps 1 and 2.
+        count = cpu_tiles.components(backend, job, own)  # Steps 3 and 4.
+        if picture.mask is not None:
+            own[~picture.mask[0]] = -1
+        number_regions(backend, own, count, start_label)
+    return labels
+
+
+segment = Stage(cpu=_segment_on_cpu, cuda=_segment_on_cuda)
+"""The labels of every picture in some stacks, which have one shape."""
+
+
+# Ours: the CPU takes all steps a tile at a time, so that each thread's work stays in its cache.
+
+
+def job_for(backend: Backend, stack: Stack, part: Tile, parameters: Parameters) -> cpu_tiles.Job:
+    """`stack` is the one picture in `part`'s box."""
+    halo = parameters.halo(len(stack.shape))
+    stack = _exact(backend, stack, parameters)
+
+    def on_host(backend: Backend, stack: Stack) -> tuple[HostArray, HostArray | None]:
+        mask = None if stack.mask is None else backend.to_host(stack.mask[0])
+        return backend.to_host(smoothed_colors(backend, stack, parameters)[0]), mask
+
+    is_whole = backend.kind == "cuda" or max(halo) > _MAX_HALO
+    whole = on_host(backend, stack) if is_whole else None
+
+    def weigh(host: CpuBackend, box: Box) -> cpu_edges.BinnedEdges:
+        own = Tile.around(relative_to(box, part.box), stack.shape, halo, 1)
+        graph = parameters.graph(box_shape(box))
+        if whole is not None:
+            return cpu_edges.weigh(host, *whole, own.core, *graph)
+        return cpu_edges.weigh(host, *on_host(host, stack.cropped(own.box)), own.inner, *graph)
+
+    return cpu_tiles.Job(part.whole, weigh, parameters.k, parameters.min_size_int32)
+
+
+# Ours: on CUDA a batch is one graph. Its pictures are layers, with no edge from one to the next.
 
 
 def _joined_masks(backend: Backend, stacks: list[Stack]) -> DeviceArray | None:

@@ -11,7 +11,7 @@ from gpuseg.algorithms.fuzzy.fit_state import Fits, Parameters, Start
 from gpuseg.algorithms.fuzzy.kernels import sampling
 from gpuseg.algorithms.fuzzy.kernels.fused_pass import make_pass, sums_at
 from gpuseg.algorithms.fuzzy.kernels.points import Points
-from gpuseg.backend import Backend, HostArray, Stage
+from gpuseg.backend import Backend, HostArray
 
 SAMPLES = 8192
 _MAX_POSITIONS = 1 << 24  # A huge image under a tiny mask gets fewer samples.
@@ -26,8 +26,8 @@ _MIN_SPREAD = 1e-4  # So that flat data converges too.
 _TINY = 8
 _TINY_RATIO = 4
 
-# One CUDA block for each run pays if a picture has several runs, and a pass is short.
-_MIN_RUNS_FOR_BLOCKS = 2
+# One CUDA block or CPU thread for each run pays if a picture has several runs, and a pass is short.
+_MIN_RUNS_AT_ONCE = 2
 _MAX_CENTER_VALUES = 256
 
 
@@ -101,18 +101,12 @@ def _best_trials(
     return centers[best], algorithm.mean_cost(sums)[best], lambda_[:, 0]
 
 
-def _settle_by_steps(backend: Backend, sample: Points, trials: Start) -> Fits:
-    return algorithm.fit(backend, partial(make_pass, backend, sample), trials)
-
-
-def _settle_on_cuda(backend: Backend, sample: Points, trials: Start) -> Fits:
-    """On a sample a launch takes longer than a pass, so one launch makes all the passes."""
+def _settle(backend: Backend, sample: Points, trials: Start) -> Fits:
+    """On a sample a launch takes as long as a pass, so one launch makes all the passes."""
     runs, clusters, channels = trials.centers.shape
-    if runs // sample.pictures < _MIN_RUNS_FOR_BLOCKS or clusters * channels > _MAX_CENTER_VALUES:
-        return _settle_by_steps(backend, sample, trials)
-    iteration = algorithm.FusedIteration(backend, partial(make_pass, backend, sample), trials)
-    iteration.runs.settle_on_cuda(backend, sample)
+    passes = partial(make_pass, backend, sample)
+    if runs // sample.pictures < _MIN_RUNS_AT_ONCE or clusters * channels > _MAX_CENTER_VALUES:
+        return algorithm.fit(backend, passes, trials)
+    iteration = algorithm.FusedIteration(backend, passes, trials)
+    iteration.runs.settle(backend, sample)
     return iteration.fits()
-
-
-_settle = Stage(cpu=_settle_by_steps, cuda=_settle_on_cuda)

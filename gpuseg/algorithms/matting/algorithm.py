@@ -169,7 +169,8 @@ def solve_alpha(
     else:
         palettes = coarser.palettes
         is_scribbled = coarser.is_scribbled
-        moments = local_moments(backend, level, palettes, coarser.alpha, coarser.moments)
+        only_for = None if depth else cells  # No finer level will read them.
+        moments = local_moments(backend, level, palettes, coarser.alpha, coarser.moments, only_for)
         alpha = enlarged_alpha(backend, level, cells, coarser.level, coarser.alpha)
         steps = REFINEMENT_STEPS[min(depth, len(REFINEMENT_STEPS) - 1)]
 

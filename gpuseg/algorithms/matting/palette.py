@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuseg.algorithms.matting.kernels.algebra import dot, matvec
 from gpuseg.algorithms.matting.kernels.levels import MARGIN
-from gpuseg.backend import CpuBackend, HostArray, ceil_div_inline, inline, jit
+from gpuseg.backend import CpuBackend, HostArray, inline, jit, local
 from gpuseg.backend.simd import LANES
 from gpuseg.imaging.inputs.mattes import BACKGROUND, FOREGROUND, UNKNOWN
 
@@ -20,59 +20,41 @@ _SQUARINGS = 12  # A scatter matrix to the power 4096 has only its main axis lef
 def find_palettes(color: HostArray, state: HostArray) -> HostArray:
     """Return each picture's centres, (3, 2 * CLUSTERS), of the known colours near the unknown."""
     palettes = np.full((len(state), 3, 2 * CLUSTERS), _UNUSED, np.float32)
+    pitch = state.shape[2]
+    planes, states = color.reshape(3, len(state), -1), state.reshape(len(state), -1)
+
+    def fill(picture: int) -> None:
+        own = states[picture]
+        is_near = _dilated(_dilated(own == UNKNOWN, pitch), 1)
+        for half, side in enumerate((BACKGROUND, FOREGROUND)):
+            chosen = np.flatnonzero((own == side) & is_near)
+            if not chosen.size:  # Far pixels serve only if none is near.
+                chosen = np.flatnonzero(own == side)
+            samples = planes[:, picture, chosen[:: 1 + chosen.size // _SAMPLES]].T
+            _split(np.array(samples, np.float64, order="C"), palettes[picture], half * CLUSTERS)
+
     with CpuBackend() as host:
-        host.run_parallel(_fill_palettes, len(state), color, state, palettes, cost=1 << 16)
+        host.map(fill, range(len(state)))
     return palettes
 
 
+def _dilated(marks: HostArray, step: int) -> HostArray:
+    """Dilate a flat plane along one axis. The margin keeps the marks from wrapping."""
+    dilated = marks.copy()
+    for shift in range(step, (_NEAR + 1) * step, step):
+        dilated[shift:] |= marks[:-shift]
+        dilated[:-shift] |= marks[shift:]
+    return dilated
+
+
 @jit
-def _fill_palettes(
-    start: int, stop: int, color: HostArray, state: HostArray, palettes: HostArray
-) -> None:
-    _, rows, pitch = state.shape
-    chosen = np.empty(rows * pitch, np.int64)
-    samples = np.empty((_SAMPLES, 3))
-    planes = color.reshape(3, -1)
-    for picture in range(start, stop):
-        states = state[picture].reshape(-1)
-        is_near = np.zeros(rows * pitch, np.bool_)
-        _mark_near_unknown(states, pitch, is_near)
-        for half, side in enumerate((BACKGROUND, FOREGROUND)):
-            count = 0
-            for anywhere in (False, True):  # Far pixels serve only if none is near.
-                for at in range(0 if count else rows * pitch):
-                    chosen[count] = picture * rows * pitch + at
-                    count += (states[at] == side) & (anywhere | is_near[at])
-            step = 1 + count // _SAMPLES
-            taken = ceil_div_inline(count, step)
-            for i in range(taken):
-                for c in range(3):
-                    samples[i, c] = planes[c, chosen[i * step]]
-            _split(samples[:taken], palettes[picture], half * CLUSTERS)
-
-
-@inline
-def _mark_near_unknown(states: HostArray, pitch: int, is_near: HostArray) -> None:
-    """Dilate down the columns, then along the rows. The margin keeps each index in the plane."""
-    in_column = np.zeros_like(is_near)
-    for shift in range(2 * _NEAR + 1):
-        source, target = states[_NEAR * pitch :], in_column[shift * pitch :]
-        for at in range(len(states) - 2 * _NEAR * pitch):
-            target[at] |= source[at] == UNKNOWN
-    for shift in range(2 * _NEAR + 1):
-        source, target = in_column[_NEAR:], is_near[shift:]
-        for at in range(len(states) - 2 * _NEAR):
-            target[at] |= source[at]
-
-
-@inline
 def _split(samples: HostArray, centers: HostArray, first: int) -> None:
     """Orchard and Bouman's method: halve the most spread cluster across its main axis."""
-    ends = np.zeros((CLUSTERS, 2), np.int64)  # Each cluster is a run of the samples.
-    spreads = np.zeros(CLUSTERS)
-    means = np.zeros((CLUSTERS, 3))
-    axes = np.zeros((CLUSTERS, 3))
-    ends[0, 1] = len(samples)
+    ends = local((CLUSTERS, 2), np.int64)  # Each cluster is a run of the samples.
+    spreads = local((CLUSTERS,), np.float64)
+    means = local((CLUSTERS, 3), np.float64)
+    axes = local((CLUSTERS, 3), np.float64)
+    ends[0, 0], ends[0, 1] = 0, len(samples)
     found = 1
     widest = 0
     while True:
@@ -98,7 +80,7 @@ def _split(samples: HostArray, centers: HostArray, first: int) -> None:
             centers[c, first + k] = means[k, c]
 
 
-@jit
+@inline
 def _describe(members: HostArray, mean: HostArray, axis: HostArray) -> float:
     """Fill in the mean and the main axis. Return the scatter along it, over the count's root."""
     count = max(len(members), 1)

@@ -91,7 +91,7 @@ def find_color(samples: HostArray, hint: HostArray | None) -> HostArray | None:
     voters = slice(None, None, 1 + len(colors) // _VOTERS)
     weights = 1 + _BORDER_WEIGHT * is_border[voters] / is_border[voters].mean()
     rays = colors / _DARK / 10 if is_neutral else _unit(colors)  # Greys differ only in brightness.
-    squares = np.square(rays[candidates, None] - rays[voters]).sum(axis=-1)
+    squares = sum(np.square(band[candidates, None] - band[voters]) for band in rays.T)
     votes = (weights / (1 + squares / _VOTE_ANGLE**2) ** 2).sum(axis=1)
     angles = _length(rays - rays[candidates[np.argmax(votes * odds[candidates])]])
     is_member = (angles < _MEMBER_ANGLE) & (odds > 0)
@@ -149,8 +149,12 @@ def despill_slope(color: HostArray) -> float:
 
 
 def _blurred(sums: HostArray, sigma: float) -> HostArray:
+    """Blur down the columns, turn, and do so again. Along short rows, a wide blur is slow."""
     with CpuBackend() as host:
-        return host.to_host(smooth.gaussian(host, host.xp.array(sums, np.float32), float(sigma)))
+        for _ in range(2):
+            values = host.xp.array(sums, np.float32, order="C")
+            sums = host.to_host(smooth.gaussian(host, values, (float(sigma), 0))).swapaxes(0, 1)
+    return sums
 
 
 def _length(colors: HostArray) -> HostArray:

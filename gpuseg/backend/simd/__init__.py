@@ -10,6 +10,7 @@ none checks bounds.
 
 from gpuseg.backend.kernel import LANES
 from gpuseg.backend.simd.functions import (
+    LOG2_E,
     any_lane,
     clamp,
     exp2,
@@ -35,6 +36,7 @@ from gpuseg.backend.simd.vector import LaneMask, Lanes
 
 __all__ = [
     "LANES",
+    "LOG2_E",
     "LaneMask",
     "Lanes",
     "any_lane",

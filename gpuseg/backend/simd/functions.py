@@ -20,6 +20,7 @@ from gpuseg.backend.simd.vector import (
     mask_type,
 )
 
+LOG2_E = 1.442695  # exp(x) = exp2(x * this), in float32.
 _LN2 = 0.6931471805599453
 _SQRT2 = 1.4142135
 # The layout of a float32.

@@ -49,11 +49,27 @@ def validate_alpha(
     mask: InputArray | None = None,
 ) -> tuple[DeviceArray, DeviceArray | None]:
     """Return a matte as float32 in 0..1, zero where masked, and the joined mask."""
+    gray, white, valid = validate_painted(context, array, name, shape, mask)
+    return as_alpha(context.backend, gray, white), valid
+
+
+def validate_painted(
+    context: DeviceContext,
+    array: InputArray,
+    name: str,
+    shape: tuple[int, ...] | None = None,
+    mask: InputArray | None = None,
+) -> tuple[DeviceArray, int, DeviceArray | None]:
+    """As `validate_alpha`, but return the matte's own values, and their white."""
     gray, extremes, valid = _validate_gray(context, array, name, shape, mask)
     white = white_of(extremes, name)
-    if gray.dtype == np.uint16 and white > 255:
-        white = 65535
-    return context.backend.xp.clip(gray.astype(np.float32, copy=False) / white, 0, 1), valid
+    return gray, 65535 if gray.dtype == np.uint16 and white > 255 else white, valid
+
+
+def as_alpha(backend: Backend, gray: DeviceArray, white: int) -> DeviceArray:
+    """Return a new float32 array in 0..1."""
+    alpha = gray.astype(np.float32, copy=False)
+    return backend.xp.clip(alpha if white == 1 else alpha / white, 0, 1)
 
 
 def validate_probability(

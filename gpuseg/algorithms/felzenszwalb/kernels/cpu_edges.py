@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.backend import CpuBackend, HostArray, ceil_div, inline, jit
+from gpuseg.backend import CpuBackend, HostArray, ceil_div, inline, jit, local, u64
+from gpuseg.imaging.boxes import Box
 from gpuseg.imaging.grid import Grid
 
 STRIP = 1 << 15  # Pixels. Their numbers fit in uint16, and a block's weights in cache.
@@ -37,9 +38,17 @@ class BinnedEdges(NamedTuple):
 
 
 def weigh(
-    backend: CpuBackend, features: HostArray, mask: HostArray | None, grid: Grid, gains: HostArray
+    backend: CpuBackend,
+    colors: HostArray,
+    mask: HostArray | None,
+    box: Box,
+    grid: Grid,
+    gains: HostArray,
 ) -> BinnedEdges:
-    """Return the distance between neighbouring valid pixels, times its direction's gain."""
+    """Return the distance between neighbouring valid pixels, times its direction's gain.
+
+    `grid` is that of the `box` within contiguous `colors` and `mask`.
+    """
     capacity = min(STRIP, grid.size)
     blocks = ceil_div(grid.size, STRIP) * len(grid.offsets)
     edges = BinnedEdges(
@@ -50,11 +59,20 @@ def weigh(
         capacity=capacity,
         pixel_count=grid.size,
     )
-    valid = np.empty(0, bool) if mask is None else mask.reshape(-1)
-    flat = features.reshape(-1)
-    backend.run_parallel(
-        _weigh_blocks, blocks, flat, valid, grid.shape, grid.offsets, gains, edges, cost=2 * STRIP
-    )
+    _, height, width, channels = (1, *colors.shape)[-4:]
+    pitches = height * width, width
+    corner = int(np.ravel_multi_index([side.start for side in box], colors.shape[:-1]))
+    valid = np.empty(0, bool) if mask is None else mask.reshape(-1)[corner:]
+    valid.setflags(write=False)  # As a caller's may be, so that one compilation serves.
+    flat = colors.reshape(-1)[corner * channels :]
+    sources = flat, channels, valid, pitches, grid.shape, grid.offsets, gains
+
+    def weigh_blocks(start: int, stop: int) -> None:
+        weights = np.empty(capacity, np.float64)
+        scratch = weights, weights.view(np.int64), np.empty(capacity, np.uint16)
+        _weigh_blocks(start, stop, *sources, *scratch, edges)
+
+    backend.run_parallel(weigh_blocks, blocks, cost=STRIP // 4)
     return edges
 
 
@@ -62,35 +80,43 @@ def weigh(
 def _weigh_blocks(
     start: int,
     stop: int,
-    features: HostArray,
+    colors: HostArray,
+    channels: int,
     mask: HostArray,
+    pitches: tuple[int, int],
     shape: tuple[int, int, int],
     offsets: HostArray,
     gains: HostArray,
+    weights: HostArray,
+    bits: HostArray,
+    bins: HostArray,
     edges: BinnedEdges,
 ) -> None:
-    channels = features.size // edges.pixel_count
-    weights = np.empty(edges.capacity, np.float64)
-    bins = np.empty(edges.capacity, np.uint16)
+    depth, height, width = shape
+    next_slot = local((BINS + 1,), np.uint32)
     for block in range(start, stop):
-        strip, direction = divmod(block, len(offsets))
-        first = strip * STRIP
-        step = edges.steps[direction]
-        count = min(STRIP, edges.pixel_count - first - max(step, 0))
-        if count <= 0 or step <= 0:  # The image is too thin for this direction.
-            continue
-        here = features[first * channels :]
-        there = features[(first + step) * channels :]
-        _distances(here, there, channels, gains[direction], weights, count)
-        bits = weights.view(np.int64)
-        for i in range(count):
-            bins[i] = min(max((bits[i] >> _BIN_SHIFT) - _BIN_BASE, min(bits[i], 1)), BINS - 1)
-        _drop_outside(bins, first, count, shape, offsets[direction])
-        if mask.size:
-            for i in range(count):
-                if not (mask[first + i] and mask[first + i + step]):
-                    bins[i] = BINS
-        _group_by_bin(bits, bins, count, edges, block)
+        direction = block % len(offsets)
+        dz, dy, dx = offsets[direction, 0], offsets[direction, 1], offsets[direction, 2]
+        first = block // len(offsets) * STRIP
+        count = min(STRIP, edges.pixel_count - first)
+        bins[:count] = BINS  # Past the last bin, for edges that leave the box or are masked.
+        for row in range(first // width, (first + count - 1) // width + 1):
+            z, y = row // height, row % height
+            left = max(first - row * width, max(-dx, 0))
+            length = min(first + count - row * width, width - max(dx, 0)) - left
+            if z + dz == depth or not 0 <= y + dy < height or length <= 0:
+                continue
+            u = z * pitches[0] + y * pitches[1] + left
+            v = u + dz * pitches[0] + dy * pitches[1] + dx
+            at = row * width + left - first
+            here, there = colors[u * channels :], colors[v * channels :]
+            _distances(here, there, channels, gains[direction], weights[at:], length)
+            for i in range(u64(at), u64(at + length)):
+                bins[i] = min(max((bits[i] >> _BIN_SHIFT) - _BIN_BASE, min(bits[i], 1)), BINS - 1)
+            for i in range(length if len(mask) else 0):
+                if not (mask[u + i] and mask[v + i]):
+                    bins[at + i] = BINS
+        _group_by_bin(bits, bins, count, next_slot, edges, block)
 
 
 @inline
@@ -112,26 +138,15 @@ def _distances(
 
 
 @inline
-def _drop_outside(
-    bins: HostArray, first: int, count: int, shape: tuple[int, int, int], offset: HostArray
-) -> None:
-    """Put the edges that leave the image past the last bin."""
-    _, height, width = shape
-    for row in range(first // width, (first + count - 1) // width + 1):
-        left = row * width - first
-        if not 0 <= row % height + offset[1] < height:
-            for i in range(max(left, 0), min(left + width, count)):
-                bins[i] = BINS
-        border = left + (width - 1 if offset[2] > 0 else 0)
-        if offset[2] != 0 and 0 <= border < count:
-            bins[border] = BINS
-
-
-@inline
 def _group_by_bin(
-    bits: HostArray, bins: HostArray, count: int, edges: BinnedEdges, block: int
+    bits: HostArray,
+    bins: HostArray,
+    count: int,
+    next_slot: HostArray,
+    edges: BinnedEdges,
+    block: int,
 ) -> None:
-    next_slot = np.zeros(BINS + 1, np.uint32)
+    next_slot[:] = 0
     for i in range(count):
         next_slot[bins[i]] += 1
     total = 0

@@ -1,27 +1,48 @@
-"""The sequential merge, fed in batches that other threads filter and sort.
+"""The sequential merge, of edges that are filtered and sorted a batch at a time."""
 
-An edge is an int64 row: the bits of its weight, then its two ends packed in one value.
-"""
-
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from gpuseg.algorithms.felzenszwalb.kernels.cpu_edges import BINS, STRIP, BinnedEdges
-from gpuseg.algorithms.felzenszwalb.kernels.cpu_sort import sort_by_key
-from gpuseg.backend import CpuBackend, HostArray, inline, jit, prefetch
+from gpuseg.algorithms.felzenszwalb.kernels.cpu_sort import (
+    COLUMNS,
+    ENDS,
+    NUMBER,
+    WEIGHT,
+    copy_row,
+    sort_edges,
+    sorted_edges,
+    spare_for,
+)
+from gpuseg.backend import (
+    CpuBackend,
+    HostArray,
+    bits_as_float,
+    ceil_div,
+    f32,
+    i64,
+    inline,
+    jit,
+    prefetch,
+    u64,
+)
 from gpuseg.backend.progress import report
 
 LOW_HALF = 0xFFFFFFFF  # Of a packed pair of ends.
 _CACHE_LINE = 16  # Parents in 64 bytes.
+_SIZE = 4  # A batch's last column.
 
 # These are empirical, and change only the speed.
-_BATCHES = 96
-_MIN_BATCH = 1 << 15  # Edges.
+
+_BATCHES = 48
+_MIN_BATCH = 1 << 12  # Edges.
+_LARGE = 1 << 19  # From this many pixels, other threads prepare the batches.
 BATCHES_AHEAD = 2  # A filter that runs further ahead finds too few edges internal.
-EDGES_AHEAD = 16  # How far ahead an edge's ends are prefetched.
 _SINKS = 8  # Threads that filter at the same time then seldom write to the same one.
+EDGES_AHEAD = 16  # How far ahead an edge's ends are prefetched.
 
 
 class Forest(NamedTuple):
@@ -29,105 +50,113 @@ class Forest(NamedTuple):
 
     parent: HostArray  # uint32. It ends with `_SINKS` cache lines for writes that nothing reads.
     size: HostArray  # Views of one array, so that a root's size and threshold share a cache line.
-    threshold: HostArray  # Int(C) + k / |C|.
+    threshold: HostArray  # Int(C) + k / |C|, negated if C is open: see `merge_edges`.
 
     @classmethod
     def from_roots(cls, count: int, size: HostArray | int, threshold: HostArray | float) -> Self:
         state = np.empty((count, 2), np.int32)
         parent = np.arange(count + _SINKS * _CACHE_LINE, dtype=np.uint32)
         forest = cls(parent, state[:, 0], state.view(np.float32)[:, 1])
-        forest.size[:] = size
-        forest.threshold[:] = threshold
+        if np.ndim(size):
+            forest.size[:], forest.threshold[:] = size, threshold
+        else:  # One pass, and no stride.
+            forest.size[:1], forest.threshold[:1] = size, threshold
+            state.view(np.int64)[1:] = state.view(np.int64)[:1].copy()
         return forest
 
-
-class _Batch(NamedTuple):
-    """The edges of these bins in these strips and directions."""
-
-    bins: slice
-    strips: slice = slice(None)
-    directions: slice = slice(None)
+    def to_roots(self, nodes: HostArray, first: int = 0) -> HostArray:
+        """Replace int32 `nodes`, which count from `first`, with their roots."""
+        _write_roots(self.parent, first, nodes.reshape(-1))
+        return nodes
 
 
-def merge(
-    backend: CpuBackend, edges: BinnedEdges, mask: HostArray | None, k: float, min_size: int
-) -> HostArray:
-    """Return each pixel's component, or -1 where it is masked."""
-    forest = Forest.from_roots(edges.pixel_count, 1, k)
-    refused = [
-        rows[: merge_edges(forest, rows, k, min_size, None), 1].copy()
-        for rows in lightest_first(backend, edges, forest)
-    ]
-    for ends in refused:
-        absorb_small(forest, ends, min_size)
-    components = find_roots(backend, forest, 0, edges.pixel_count)
-    if mask is not None:
-        components[~mask.reshape(-1)] = -1
-    return components
+def merge_grid(
+    backend: CpuBackend, edges: BinnedEdges, forest: Forest, k: float, min_size: int
+) -> Iterator[HostArray]:
+    """Merge across all the edges, and yield those that `merge_edges` keeps."""
+    blocks, batches = _plan(edges)
+    if edges.pixel_count < _LARGE:
+        largest = int(batches[:, _SIZE].max(initial=0))
+        scratch = np.empty((largest, COLUMNS), np.int64), np.empty(spare_for(largest), np.int64)
+        while len(batches):
+            rows = np.empty((largest + edges.pixel_count, COLUMNS), np.int64)
+            done, count = _merge_batches(
+                edges, blocks, batches, forest, k, min_size, *scratch, rows
+            )
+            yield rows[:count]
+            batches = batches[done:]
+        return
 
+    def prepare(batch: HostArray) -> HostArray:
+        first_bin, last_bin, low, high, size = batch.tolist()
+        rows = np.empty((size, COLUMNS), np.int64)
+        own = np.sort(blocks[low:high])  # By strip, whose parents then stay in the cache.
+        return sorted_edges(rows[: _gather(edges, own, first_bin, last_bin, forest.parent, rows)])
 
-def lightest_first(backend: CpuBackend, edges: BinnedEdges, forest: Forest) -> Iterator[HostArray]:
-    """Yield sorted batches of edges, without most of those that are inside a tree by then."""
-    blocks = np.arange(len(edges.bounds)).reshape(-1, len(edges.steps))
-
-    def prepare(batch: _Batch) -> HostArray:
-        chosen = np.ascontiguousarray(blocks[batch.strips, batch.directions])
-        first, last = batch.bins.start, batch.bins.stop
-        sizes = (edges.bounds[chosen, last] - edges.bounds[chosen, first]).sum(axis=0)
-        rows = np.empty((sizes.sum(), 2), np.int64)
-        count = _gather(edges, chosen, first, last, np.cumsum(sizes) - sizes, forest.parent, rows)
-        sort_by_key(rows[:count], np.empty((count, 2), np.int64))
-        return rows[:count]
-
-    batches = list(_plan(edges))
     for done, rows in enumerate(backend.prefetched(prepare, batches, BATCHES_AHEAD)):
         report("merge", done, len(batches))
-        yield rows
+        yield rows[: merge_edges(forest, rows, k, min_size)].copy()
 
 
-def find_roots(backend: CpuBackend, forest: Forest, first: int, count: int) -> HostArray:
-    """Return the int32 roots of `count` consecutive nodes."""
-    roots = np.empty(count, np.int32)
-    backend.run_parallel(_write_roots, count, forest.parent, first, roots, cost=2)
-    return roots
+def _plan(edges: BinnedEdges) -> tuple[HostArray, HostArray]:
+    """Return the blocks in the order of their edges' numbers, and batches of similar size.
+
+    A batch is a range of bins, a range of those blocks, and its size.
+    """
+    blocks = np.arange(len(edges.bounds)).reshape(-1, len(edges.steps)).T.ravel()
+    below = edges.bounds.sum(axis=0, dtype=np.int64)
+    target = max(int(below[BINS]) // _BATCHES, _MIN_BATCH)
+    batches = []
+    first = 0
+    if below[1] > target:  # Flat areas: these edges all tie, so they split by edge number.
+        first, step = 1, ceil_div(target, STRIP)
+        sizes = np.add.reduceat(edges.bounds[blocks, 1], range(0, len(blocks), step))
+        batches += [(0, 1, i * step, (i + 1) * step, size) for i, size in enumerate(sizes)]
+    counts = below.tolist()
+    while counts[first] < counts[BINS]:
+        last = min(bisect_left(counts, counts[first] + target), BINS)
+        batches.append((first, last, 0, len(blocks), counts[last] - counts[first]))
+        first = last
+    return blocks, np.array(batches, np.int64).reshape(-1, _SIZE + 1)
 
 
 def finish(size: HostArray, threshold: HostArray, edges: HostArray, k: float) -> HostArray:
-    """Merge a small graph, whose `edges` are in any order and have their number in a third column.
+    """Merge a small graph, whose `edges` are in any order.
 
     Return each node's root, and below that its root's size.
     """
     forest = Forest.from_roots(len(size), size, threshold)
-    rows = np.ascontiguousarray(edges.take(edges[:, 2].argsort(), axis=0)[:, :2])
-    sort_by_key(rows, np.empty_like(rows))
-    merge_edges(forest, rows, k, 0, None)
-    roots = np.empty(len(size), np.int32)
-    _write_roots(0, len(size), forest.parent, 0, roots)
+    merge_edges(forest, sorted_edges(edges.copy()), k, 0)
+    roots = forest.to_roots(np.arange(len(size), dtype=np.int32))
     return np.stack([roots, forest.size[roots]])
 
 
-def _plan(edges: BinnedEdges) -> Iterator[_Batch]:
-    """Split the edges into batches of similar size, in the order they must be merged."""
-    below = edges.bounds.sum(axis=0, dtype=np.int64)
-    target = max(below[-1] // _BATCHES, _MIN_BATCH)
-    first = 0
-    if below[1] > target:  # Flat areas: these edges all tie, so they split by edge number.
-        first = 1
-        step = target // STRIP
-        for direction in range(len(edges.steps)):
-            for strip in range(0, len(edges.bounds) // len(edges.steps), step):
-                yield _Batch(
-                    slice(0, 1), slice(strip, strip + step), slice(direction, direction + 1)
-                )
-    while below[first] < below[BINS]:
-        last = min(int(np.searchsorted(below, below[first] + target)), BINS)
-        yield _Batch(slice(first, last))
-        first = last
+@jit
+def _merge_batches(
+    edges: BinnedEdges,
+    blocks: HostArray,
+    batches: HostArray,
+    forest: Forest,
+    k: float,
+    min_size: int,
+    rows: HostArray,
+    spare: HostArray,
+    kept: HostArray,
+) -> tuple[int, int]:
+    """Return how many of the `batches` there was room for, and how many rows were `kept`."""
+    done = total = 0
+    while done < len(batches) and total + len(rows) <= len(kept):
+        own = blocks[batches[done, 2] : batches[done, 3]]
+        count = _gather(edges, own, batches[done, 0], batches[done, 1], forest.parent, rows)
+        sort_edges(rows[:count], spare, kept[total:])
+        total += merge_edges(forest, kept[total : total + count], k, min_size)
+        done += 1
+    return done, total
 
 
 @inline
 def find_root(parent: HostArray, node: int) -> int:
-    node = parent[np.uint32(node)]
+    node = parent[parent[np.uint32(node)]]  # Few go further, so the loop is well predicted.
     while parent[node] != node:
         node = parent[node]
     return node
@@ -139,94 +168,84 @@ def _gather(
     blocks: HostArray,
     first_bin: int,
     last_bin: int,
-    starts: HostArray,
     parent: HostArray,
     rows: HostArray,
 ) -> int:
-    """Copy into `rows`, in edge order within a bin, the edges not yet inside a component.
+    """Copy these bins' edges into `rows`, less most of those that are inside a tree.
 
     The merge may be changing `parent` meanwhile. That is safe: any value read is an ancestor,
     two pixels with a common ancestor stay together, and only non-roots are written here.
     """
-    ends = starts.copy()  # Each direction fills its own part of `rows`.
     sink = np.uint32(len(parent) - 1 - first_bin % _SINKS * _CACHE_LINE)
-    share = STRIP // blocks.shape[1]
-    for strip in range(blocks.shape[0]):
-        for column in range(blocks.shape[1]):
-            block = blocks[strip, column]
-            origin = block // len(edges.steps) * STRIP
-            step = edges.steps[block % len(edges.steps)]
-            start = block * edges.capacity + edges.bounds[block, first_bin]
-            stop = block * edges.capacity + edges.bounds[block, last_bin]
-            pixels, weights = edges.pixels[start:stop], edges.weights[start:stop]
-            slot = np.uint64(ends[column])
-            # No branches, since none could be predicted.
-            for i in range(len(pixels)):
-                # Streaming the next strip's parents beats fetching only those needed.
-                prefetch(parent, origin + STRIP + column * share + min(i * _CACHE_LINE, share))
-                u = np.uint32(origin + pixels[i])
-                v = np.uint32(u + step)
-                above_u, above_v = parent[u], parent[v]
-                a, b = parent[parent[above_u]], parent[parent[above_v]]
-                parent[u if a != above_u else sink] = a
-                parent[v if b != above_v else sink] = b
-                rows[slot, 0], rows[slot, 1] = weights[i], np.int64(a) << 32 | b
-                slot += np.uint64(a != b)
-            ends[column] = slot
-    count = 0
-    for column in range(len(starts)):
-        for row in range(starts[column], ends[column]):
-            rows[count, 0], rows[count, 1] = rows[row, 0], rows[row, 1]
-            count += 1
-    return count
+    slot = u64(0)
+    for block in blocks:
+        origin, direction = block // len(edges.steps) * STRIP, block % len(edges.steps)
+        step, base = edges.steps[direction], direction * edges.pixel_count
+        start = block * edges.capacity + edges.bounds[block, first_bin]
+        stop = block * edges.capacity + edges.bounds[block, last_bin]
+        for i in range(u64(start), u64(stop)):  # No branches, since none could be predicted.
+            u = np.uint32(origin + edges.pixels[i])
+            v = np.uint32(u + step)
+            above_u, above_v = parent[u], parent[v]
+            a, b = parent[parent[above_u]], parent[parent[above_v]]
+            parent[u if a != above_u else sink] = a
+            parent[v if b != above_v else sink] = b
+            rows[slot, WEIGHT] = edges.weights[i]
+            rows[slot, ENDS] = i64(a) << 32 | b
+            rows[slot, NUMBER] = base + u
+            slot += u64(a != b)
+    return i64(slot)
+
+
+@inline
+def _roots_of(forest: Forest, rows: HostArray, i: int) -> tuple[int, int]:
+    """Return the roots of an edge's ends, and start loading a later edge's."""
+    coming, ends = rows[u64(min(i + EDGES_AHEAD, len(rows) - 1)), ENDS], rows[u64(i), ENDS]
+    for end in (coming >> 32, coming & LOW_HALF):
+        prefetch(forest.parent, end)
+        prefetch(forest.size, 2 * end)
+    return find_root(forest.parent, ends >> 32), find_root(forest.parent, ends & LOW_HALF)
 
 
 @inline
 def _join(forest: Forest, a: int, b: int) -> int:
-    """Hang the smaller of two roots under the larger, and return that one."""
+    """Hang the smaller of two roots under the larger, and return that one. They may be one."""
     larger = a if forest.size[a] >= forest.size[b] else b
-    forest.size[larger] = forest.size[a] + forest.size[b]
+    forest.size[larger] = forest.size[a] + forest.size[b] * (a != b)
     forest.parent[a ^ b ^ larger] = larger
     return larger
 
 
 @jit
-def merge_edges(
-    forest: Forest, rows: HostArray, k: float, min_size: int, is_open: HostArray | None
-) -> int:
+def merge_edges(forest: Forest, rows: HostArray, k: float, min_size: int) -> int:
     """Merge across each of the sorted edges that has w < MInt.
 
     Refused edges of a component under `min_size` move to the front. Return their number.
 
-    In a tile, a component `is_open` if its state depends on pixels elsewhere. Its edges are
+    In a tile, a component is open if its state depends on pixels elsewhere. Its edges are
     undecided: they go to the front too, and open their other end unless that is frozen, having
     refused an edge already.
     """
-    parent, size, threshold = forest
-    weights = rows.view(np.float64)
+    _, size, threshold = forest
     kept = 0
     for i in range(len(rows)):
-        coming = rows[min(i + EDGES_AHEAD, len(rows) - 1), 1]
-        for end in (coming >> 32, coming & LOW_HALF):
-            prefetch(parent, end)
-            prefetch(size, 2 * end)
-        a, b = find_root(parent, rows[i, 1] >> 32), find_root(parent, rows[i, 1] & LOW_HALF)
-        if a == b:
-            continue
-        weight = weights[i, 0]
-        is_undecided = False
-        if is_open is not None and (is_open[a] or is_open[b]):
-            a_may_merge = is_open[a] or weight < threshold[a]
-            is_live = a_may_merge and (is_open[b] or weight < threshold[b])
-            is_open[a] |= is_live
-            is_open[b] |= is_live
-            is_undecided = is_live and weight > 0  # Nothing is frozen yet at weight zero.
-        if weight < min(threshold[a], threshold[b]) and not is_undecided:
+        a, b = _roots_of(forest, rows, i)
+        w = bits_as_float(rows[i, WEIGHT])
+        of_a, of_b = threshold[a], threshold[b]
+        if (w < min(of_a, of_b)) | (a == b):  # One branch is better predicted than two.
             root = _join(forest, a, b)
-            threshold[root] = weight + k / size[root]  # Int + tau
-        elif is_undecided or min(size[a], size[b]) < min_size:
-            rows[kept, 0], rows[kept, 1] = rows[i, 0], np.int64(a) << 32 | b
-            kept += 1
+            threshold[root] = f32(w + k / size[root]) if a != b else of_a  # Int + tau
+            continue
+        is_undecided = ((of_a < 0) | (w < of_a)) & ((of_b < 0) | (w < of_b))
+        if is_undecided and w == 0:  # Nothing is frozen yet at weight zero.
+            root = _join(forest, a, b)
+            threshold[root] = -k / size[root]
+            continue
+        if is_undecided:
+            threshold[a], threshold[b] = -abs(of_a), -abs(of_b)
+        copy_row(rows, i, rows, kept)
+        rows[u64(kept), ENDS] = i64(a) << 32 | b
+        kept += is_undecided | (min(size[a], size[b]) < min_size)
     return kept
 
 
@@ -240,6 +259,26 @@ def absorb_small(forest: Forest, ends: HostArray, min_size: int) -> None:
 
 
 @jit
-def _write_roots(start: int, stop: int, parent: HostArray, first: int, roots: HostArray) -> None:
-    for i in range(start, stop):
-        roots[i] = find_root(parent, parent[parent[first + i]])
+def absorb_in_tile(forest: Forest, rows: HostArray, min_size: int, is_unsure: HostArray) -> int:
+    """As `absorb_small`, where the outcome is sure. The other rows move to the front; count them.
+
+    Open components are unsure, and so is a small one once it has an edge to an unsure one.
+    """
+    size = forest.size
+    kept = 0
+    for i in range(len(rows)):
+        a, b = _roots_of(forest, rows, i)
+        if is_unsure[a] | is_unsure[b]:
+            is_unsure[a] |= size[a] < min_size
+            is_unsure[b] |= size[b] < min_size
+            copy_row(rows, i, rows, kept)
+            kept += 1
+        elif a != b and min(size[a], size[b]) < min_size:
+            _join(forest, a, b)
+    return kept
+
+
+@jit
+def _write_roots(parent: HostArray, first: int, nodes: HostArray) -> None:
+    for i in range(len(nodes)):
+        nodes[i] = find_root(parent, parent[u64(first + nodes[i])])

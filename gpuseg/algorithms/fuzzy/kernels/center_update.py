@@ -1,7 +1,7 @@
 """Runs of the iteration, which move their centres and test for convergence on the device."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,11 +20,11 @@ from gpuseg.algorithms.fuzzy.kernels.iteration import (
     N_ITER,
     cuda_file,
 )
-from gpuseg.algorithms.fuzzy.kernels.points import Points
-from gpuseg.backend import Backend, DeviceArray, HostArray, inline
-from gpuseg.backend.kernel import BLOCK
+from gpuseg.algorithms.fuzzy.kernels.points import SPAN, Points
+from gpuseg.backend import Backend, DeviceArray, EmptyIfAbsent, HostArray, inline, local
 
 _MAX_PASSES = 1 << 53  # The state counts them in float64.
+_USUAL_PASSES = 10
 
 
 @dataclass(frozen=True)
@@ -65,18 +65,19 @@ class Runs:
             models=self.models,
         )
 
-    def settle_on_cuda(self, backend: Backend, points: Points) -> None:
-        """Pass and move until every run has stopped, in one launch with a block for each."""
+    def settle(self, backend: Backend, points: Points) -> None:
+        """Pass and move until every run has stopped, in one launch."""
         runs, clusters, channels = self.start.centers.shape
-        shape = runs, clusters + 1, channels + 2
+        entries = clusters + 1, channels + 2
         backend.launch(
-            cuda_file["settle_runs"],
-            runs * BLOCK,
+            settle_runs,
+            runs,
             max_iter=self.start.parameters.max_iter,
             states=self.states,
-            all_sums=backend.xp.empty(shape, np.float32),
-            all_totals=backend.xp.empty(shape, np.float64),
+            all_sums=backend.xp.empty((runs, points.length // SPAN, *entries), np.float32),
+            all_totals=backend.xp.empty((runs, *entries), np.float64),
             **fused_pass.pass_arguments(points, self.start.parameters, self.models),
+            cost=points.length * clusters * _USUAL_PASSES,
         )
 
     def fits(self, backend: Backend) -> Fits:
@@ -134,3 +135,54 @@ def move_centers(
         state[CONVERGED] = state[N_ITER] >= min_passes and np.sqrt(largest) < state[MIN_MOVE]
         model[IS_STOPPED] = state[CONVERGED] > 0 or state[N_ITER] >= max_iter
         model[GLOBAL_COEFFICIENT] = state[GLOBAL_FACTOR] * (own[clusters, 0] / max(members, 1.0))
+
+
+_pass_over_spans: Any = fused_pass.fuzzy_pass.cpu
+_move_runs: Any = move_centers.cpu
+
+
+@cuda_file.block_cpu_impl
+def settle_runs(
+    start: int,
+    stop: int,
+    points: HostArray,
+    valid: HostArray,
+    plane: int,
+    channels: int,
+    offsets: EmptyIfAbsent,
+    offset_plane: int,
+    clusters: int,
+    m: float,
+    half_exponent: float,
+    spans: int,
+    runs: int,
+    max_iter: int,
+    states: HostArray,
+    models: HostArray,
+    all_sums: HostArray,
+    all_totals: HostArray,
+) -> None:
+    no_labels = local((0,), np.int32)
+    problem = points, valid, plane, channels, offsets, offset_plane, clusters, m, half_exponent
+    for run in range(start, stop):
+        while not models[run, IS_STOPPED]:
+            first = run * spans
+            _pass_over_spans(
+                first,
+                first + spans,
+                *problem,
+                spans,
+                runs,
+                models,
+                all_sums,
+                no_labels,
+                np.int32(0),
+                None,
+            )
+            for k in range(clusters + 1):
+                for c in range(channels + 2):
+                    total = 0.0
+                    for span in range(spans):
+                        total += all_sums[run, span, k, c]
+                    all_totals[run, k, c] = total
+            _move_runs(run, run + 1, all_totals, clusters, channels, 1, max_iter, states, models)

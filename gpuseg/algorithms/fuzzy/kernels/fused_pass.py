@@ -19,10 +19,21 @@ from gpuseg.algorithms.fuzzy.kernels.iteration import (
     cuda_file,
 )
 from gpuseg.algorithms.fuzzy.kernels.points import SPAN, Points
-from gpuseg.backend import Backend, DeviceArray, HostArray, arrays, f32, inline
-from gpuseg.backend.simd import LANES, load, power, splat, store, total, where
+from gpuseg.backend import (
+    Backend,
+    DeviceArray,
+    EmptyIfAbsent,
+    HostArray,
+    arrays,
+    f32,
+    inline,
+    local,
+)
+from gpuseg.backend.simd import LANES, Lanes, load, power, splat, store, total, where
 
 TILE = 256  # Points whose costs the CPU keeps in its first-level cache.
+# Where it keeps what all clusters need of those points. The global term pulls and pushes.
+_SCALE, _NEAREST, _RUNNER_UP, _PULL, _PUSH, _W = range(0, 6 * TILE, TILE)
 
 
 class Sums(NamedTuple):
@@ -53,7 +64,7 @@ def pass_arguments(points: Points, parameters: Parameters, models: DeviceArray) 
         "valid": points.valid,
         "plane": points.places,
         "channels": points.channels,
-        "offsets": points.offsets,
+        "offsets": None if points.offsets is None else points.offsets.reshape(-1),
         "offset_plane": points.places if has_offset_planes else 0,
         "clusters": (models.shape[1] - MODEL_CENTERS) // points.channels,
         "m": parameters.m,
@@ -126,24 +137,37 @@ def memberships_at(
 
 
 @inline
+def _square(step: Lanes) -> Lanes:
+    return step * step
+
+
+@inline
 def find_costs(
     points: HostArray,
     first: int,
     plane: int,
-    offsets: HostArray | None,
+    offsets: HostArray,
     offset_plane: int,
     centers: HostArray,
     costs: HostArray,
 ) -> None:
     for k in range(len(centers)):
-        for i in range(0, TILE, LANES):
-            cost = splat(MIN_COST)
-            if offsets is not None:
-                cost += load(offsets, k * offset_plane + first + i)
+        for i in range(0, TILE, 4 * LANES):  # Four at once share the work of the loop.
+            at = first + i
+            one = two = three = four = splat(MIN_COST)
+            if len(offsets):
+                own = k * offset_plane + at
+                one, two = one + load(offsets, own), two + load(offsets, own + LANES)
+                three += load(offsets, own + 2 * LANES)
+                four += load(offsets, own + 3 * LANES)
             for c in range(centers.shape[1]):
-                step = load(points, c * plane + first + i) - centers[k, c]
-                cost += step * step
-            store(costs, k * TILE + i, cost)
+                own, center = c * plane + at, centers[k, c]
+                one += _square(load(points, own) - center)
+                two += _square(load(points, own + LANES) - center)
+                three += _square(load(points, own + 2 * LANES) - center)
+                four += _square(load(points, own + 3 * LANES) - center)
+            for part, cost in enumerate((one, two, three, four)):
+                store(costs, k * TILE + i + part * LANES, cost)
 
 
 @cuda_file.block_cpu_impl
@@ -154,7 +178,7 @@ def fuzzy_pass(
     valid: HostArray,
     plane: int,
     channels: int,
-    offsets: HostArray,
+    offsets: EmptyIfAbsent,
     offset_plane: int,
     clusters: int,
     m: float,
@@ -163,13 +187,14 @@ def fuzzy_pass(
     runs: int,
     models: HostArray,
     sums: HostArray,
-    labels: HostArray,
+    labels: EmptyIfAbsent,
     first_label: int,
     memberships: HostArray,
 ) -> None:
     costs = np.empty((clusters, TILE), np.float32)
-    shares = np.empty_like(costs)
+    shares = np.empty((clusters, TILE), np.float32)
     totals = np.empty((clusters + 1, channels + 2, LANES), np.float32)
+    own = local((_W + TILE,), np.float32)
     inverse = f32(1) / (m - f32(1))
     row = (channels + 2) * LANES
     for item in range(start, stop):
@@ -201,27 +226,38 @@ def fuzzy_pass(
                 a = is_valid * power(least / second, half_exponent)
                 total_a += a
                 nearest = where(is_valid > 0, nearest, -1)
-                if labels is not None:
+                if len(labels):
                     store(labels, first + i, nearest)
+                store(own, _SCALE + i, scale)
+                store(own, _NEAREST + i, nearest)
+                store(own, _RUNNER_UP + i, runner_up)
+                store(own, _PULL + i, coefficient * a / least)
+                store(own, _PUSH + i, -coefficient * a / second)
 
-                for k in range(clusters):
-                    u = load(shares, k * TILE + i) * scale
-                    cost = load(costs, k * TILE + i)
+            for k in range(clusters):  # A cluster at a time, so that its sums stay in registers.
+                at = k * row + channels * LANES
+                weight, members = load(totals, at), load(totals, at + LANES)
+                for i in range(0, TILE, LANES):
+                    u = load(shares, k * TILE + i) * load(own, _SCALE + i)
                     if memberships is not None:
                         store(memberships, k * plane + first + i, u)
                     w = power(u, m)
-                    total_cost += w * cost
-                    if coefficient:
-                        sign = where(nearest == k, 1, where(runner_up == k, -1, 0))
-                        w += sign * coefficient * a / cost
-                    for c in range(channels):
-                        step = load(points, c * plane + first + i) - centers[k, c]
-                        at = k * row + c * LANES
-                        store(totals, at, load(totals, at) + w * step)
-                    at = k * row + channels * LANES
-                    store(totals, at, load(totals, at) + abs(w))
-                    store(totals, at + LANES, load(totals, at + LANES) + where(nearest == k, 1, 0))
-            if labels is not None and first_label:  # It may be too large for float32 lanes.
+                    total_cost += w * load(costs, k * TILE + i)
+                    is_nearest = load(own, _NEAREST + i) == k
+                    push = where(load(own, _RUNNER_UP + i) == k, load(own, _PUSH + i), 0)
+                    w += where(is_nearest, load(own, _PULL + i), push)
+                    store(own, _W + i, w)
+                    weight += abs(w)
+                    members += where(is_nearest, 1, 0)
+                store(totals, at, weight)
+                store(totals, at + LANES, members)
+                for c in range(channels):
+                    residual, center = load(totals, k * row + c * LANES), centers[k, c]
+                    for i in range(0, TILE, LANES):
+                        step = load(points, c * plane + first + i) - center
+                        residual += load(own, _W + i) * step
+                    store(totals, k * row + c * LANES, residual)
+            if len(labels) and first_label:  # It may be too large for float32 lanes.
                 for at in range(first, first + TILE):
                     labels[at] += first_label
         store(totals, clusters * row, total_cost)

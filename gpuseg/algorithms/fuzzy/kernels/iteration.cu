@@ -76,11 +76,11 @@ __global__ void settle_runs(i64 count, const float* points, const u8* valid, i64
     i64 values = (i64)clusters * channels;
     i64 entries = (i64)(clusters + 1) * (channels + 2);
     float* model = models + run * (MODEL_CENTERS + values);
-    float* sums = all_sums + run * entries;
     double* state = states + run * (BOUNDS + 2 * (channels + values));
     double* totals = all_totals + run * entries;
     while (!model[IS_STOPPED]) {
         for (int span = 0; span < spans; ++span) {
+            float* sums = all_sums + (run * spans + span) * entries;
             pass_over_span(p, run / runs * spans + span, model, sums, nullptr, 0, nullptr);
             __syncthreads();
             for (i64 i = threadIdx.x; i < entries; i += BLOCK) totals[i] = sums[i] + (span ? totals[i] : 0);

@@ -115,7 +115,7 @@ def blend_with_neighbors(
         origin = picture * length
         reach = int(windows[picture, 0]), int(windows[picture, 1]), int(windows[picture, 2])
         share = windows[picture, SHARE]
-        tolerance = windows[picture, TOLERANCE] if is_first else f32(np.inf)
+        tolerance = windows[picture, TOLERANCE]
         at = origin + row * width + x
         label = load_part(labels, at, 0, width - x)
         squares = splat(0)
@@ -132,9 +132,12 @@ def blend_with_neighbors(
                         step = load_part(points, c * plane + other, -u, width - u) - own
                         every += where(is_same, step, 0)
                         every_count += where(is_same, 1, 0)
-                        is_near = is_same & (abs(step) <= tolerance)
-                        near += where(is_near, step, 0)
-                        near_count += where(is_near, 1, 0)
+                        if is_first:
+                            is_near = is_same & (abs(step) <= tolerance)
+                            near += where(is_near, step, 0)
+                            near_count += where(is_near, 1, 0)
+            if not is_first:
+                near, near_count = every, every_count
             near = near / simd.maximum(near_count, 1.0)
             step = where(NEAR_ONE_IN * near_count >= every_count, near, every / every_count)
             store_part(blended, c * plane + at, width - x, own + share * step)

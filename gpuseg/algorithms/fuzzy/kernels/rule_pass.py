@@ -18,12 +18,11 @@ from gpuseg.backend import (
     inline,
     simd,
 )
-from gpuseg.backend.simd import LANES, Lanes, load, power, splat, store, total, where
+from gpuseg.backend.simd import LANES, LOG2_E, Lanes, load, power, splat, store, total, where
 
 FCM, GIFP, CSI, SIIB, PFCM, PCM, FPCM = range(7)
 GIFP_ALPHA = 0.9  # Our choice. The method allows from 0, which is FCM, to just below 1.
 MAX_ODDS = 1e30  # Against a point's being typical. It keeps the sum of PCM's t above zero.
-LOG2_E = 1.442695  # exp(x) = exp2(x * this)
 
 # What a rule has learnt of each cluster. SCALE is rho in csiFCM and siibFCM, eta in PFCM and PCM,
 # and 1 / sum_j (1 / d_ij) in FPCM. siibFCM also has 1 - I, the nearest other centre and its
@@ -134,7 +133,7 @@ def rule_pass(
     for span in range(start, stop):
         totals[:] = 0
         for first in range(span * SPAN, (span + 1) * SPAN, TILE):
-            find_costs(points, first, plane, None, 0, centers, costs)
+            find_costs(points, first, plane, points[:0], 0, centers, costs)
             for i in range(0, TILE, LANES):
                 least = splat(FAR)
                 for k in range(clusters):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuseg.algorithms.fuzzy.kernels.points import Points, padded
-from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, f32
+from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, f32, u64
 
 PATCH = 9  # The pixels of a 3x3 patch.
 
@@ -93,14 +93,17 @@ def gather_points(
     sample: HostArray,
     sample_valid: HostArray,
 ) -> None:
-    picture, place = divmod(start, length)
-    for at in range(start, stop):
-        position = positions[picture * row_step + place] if place < size else -1
-        source = picture * picture_step + position
-        sample_valid[at] = position >= 0 and valid[source] > 0
+    for picture in range(start // length, (stop - 1) // length + 1):
+        first, last = max(start - picture * length, 0), min(stop - picture * length, length)
+        own = positions[picture * row_step + first : picture * row_step + min(last, size)]
+        at, origin = picture * length + first, picture * picture_step
+        for i in range(last - first):
+            is_there = i < len(own) and own[i] >= 0
+            sample_valid[u64(at + i)] = is_there and valid[u64(origin + own[i])] > 0
         for c in range(channels):
-            sample[c, at] = points[c, source] if position >= 0 else 0
-        picture, place = (picture, place + 1) if place + 1 < length else (picture + 1, 0)
+            source, target = points[c, origin:], sample[c, at:]
+            for i in range(last - first):
+                target[i] = source[u64(own[i])] if i < len(own) and own[i] >= 0 else f32(0)
 
 
 @_cuda.block_cpu_impl
@@ -146,15 +149,16 @@ def measure_patches(
 ) -> None:
     for item in range(start, stop):
         picture, patch = divmod(item, size)
-        first = picture * length + patch
+        first, step = u64(picture * length + patch), u64(size)
         is_whole = True
-        for i in range(PATCH):
-            is_whole &= valid[first + i * size] > 0
+        for i in range(u64(PATCH)):
+            is_whole &= valid[first + i * step] > 0
         for c in range(channels):
+            own = points[c]
             difference = f32(0)
             for i in range(PATCH):
                 tap = f32(4 if i == PATCH // 2 else -2 if i % 2 else 1)
-                difference += tap * points[c, first + i * size]
-            center = points[c, first + PATCH // 2 * size]
-            out[2 * picture, c * size + patch] = abs(difference) if is_whole else np.nan
-            out[2 * picture + 1, c * size + patch] = center if is_whole else np.nan
+                difference += tap * own[first + u64(i) * step]
+            center = own[first + u64(PATCH // 2) * step]
+            out[2 * picture, u64(c * size + patch)] = abs(difference) if is_whole else np.nan
+            out[2 * picture + 1, u64(c * size + patch)] = center if is_whole else np.nan

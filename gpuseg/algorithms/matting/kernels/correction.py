@@ -51,14 +51,16 @@ from gpuseg.backend import (
     Backend,
     CudaFile,
     DeviceArray,
+    EmptyIfAbsent,
     HostArray,
     constants_in,
     f32,
     i64,
     inline,
+    jit,
+    local,
     simd,
 )
-from gpuseg.backend.jit import jit_without_allocation
 from gpuseg.backend.simd import (
     LANES,
     Lanes,
@@ -210,7 +212,7 @@ def _key_terms(pixel: Color, behind: Color, has_plate: bool, terms: HostArray) -
     return keyed
 
 
-@jit_without_allocation
+@jit
 def _layer(weights: HostArray, inputs: HostArray, outputs: HostArray, least: float) -> None:
     """`weights` has a row for each of the `inputs` and one of biases."""
     units, count = len(outputs), len(inputs)
@@ -243,10 +245,10 @@ def correct(
     parent_plane: int,
     parent_pitch: int,
     parent_rows: int,
-    parent_alpha: HostArray | None,
+    parent_alpha: EmptyIfAbsent,
     columns: HostArray,
     is_finest: bool,
-    is_scribbled: HostArray | None,
+    is_scribbled: EmptyIfAbsent,
     screen: HostArray | None,
     plate: HostArray | None,
     weights: HostArray,
@@ -255,12 +257,12 @@ def correct(
     is_open: HostArray,
     record: HostArray | None,
 ) -> None:
-    models = np.empty((ROWS, LANES), np.float32)
+    models = local((ROWS, LANES), np.float32)
     is_key = screen is not None
-    terms = np.empty((TERMS + is_key * KEY_TERMS, LANES), np.float32)
-    first = np.empty((FIRST, LANES), np.float32)
-    second = np.empty((SECOND, LANES), np.float32)
-    outputs = np.empty((OUTPUTS + is_key * KEY_OUTPUTS, LANES), np.float32)
+    terms = local((TERMS + is_key * KEY_TERMS, LANES), np.float32)
+    first = local((FIRST, LANES), np.float32)
+    second = local((SECOND, LANES), np.float32)
+    outputs = local((OUTPUTS + is_key * KEY_OUTPUTS, LANES), np.float32)
     second_weights = weights[(len(terms) + 1) * FIRST :]
     output_weights = second_weights[(FIRST + 1) * SECOND :]
     for item in range(start, stop):
@@ -282,7 +284,7 @@ def correct(
             least = simd.minimum(least, keyed + KEY_DECIDED)
             greatest = simd.maximum(greatest, keyed - KEY_DECIDED)
         is_open[item] = simd.any_lane(is_unknown & (greatest >= DECIDED) & (least <= 1 - DECIDED))
-        if is_scribbled is not None and is_scribbled[at // pitch // plane_rows(rows)]:
+        if len(is_scribbled) and is_scribbled[at // pitch // plane_rows(rows)]:
             is_open[item] &= simd.any_lane(prior > 0)  # Or a ghost that was cleared would return.
         if not is_open[item]:
             store_square(alpha, at, pitch, where(is_unknown, where(prior > 0.5, 1, 0), prior))
@@ -290,7 +292,7 @@ def correct(
 
         # The coarser level's square around this cell. At the top, the cell itself.
         square, alphas = at, prior
-        if parent_alpha is not None:
+        if len(parent_alpha):
             row, x = divmod(at - MARGIN, pitch)
             picture, y = divmod(row - MARGIN, plane_rows(rows))
             square = (picture * parent_rows + y // 2 + MARGIN - 1) * parent_pitch
@@ -346,7 +348,7 @@ def correct(
                 splat(census[wide + BACKGROUND] / (widely + census[wide + BACKGROUND])),
                 splat(census[wide + FOREGROUND] / (widely + census[wide + FOREGROUND])),
                 splat(f32(is_finest)),
-                splat(f32(parent_alpha is None)),
+                splat(f32(len(parent_alpha) == 0)),
                 to_clear + 1,
                 to_opaque + 1,
                 prior + FLOOR,
@@ -373,7 +375,8 @@ def correct(
         for i in range(LINEAR * LANES, TERMS * LANES, LANES):
             store(terms, i, simd.log2(load(terms, i)))
         if record is not None:
-            record[item] = terms
+            for i in range(0, terms.size, LANES):
+                store(record, item * terms.size + i, load(terms, i))
 
         _layer(weights, terms, first, f32(0))
         _layer(second_weights, first, second, f32(0))

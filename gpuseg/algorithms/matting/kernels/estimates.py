@@ -29,7 +29,7 @@ from gpuseg.algorithms.matting.kernels.hypotheses import (
 from gpuseg.algorithms.matting.kernels.levels import CELL, Level, cell_start, plane_rows
 from gpuseg.algorithms.matting.kernels.moments import ROWS
 from gpuseg.algorithms.matting.palette import CLUSTERS
-from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, f32, simd
+from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, f32, local, simd
 from gpuseg.backend.simd import LANES, clamp, load_square, splat, store, where
 from gpuseg.imaging.inputs.mattes import UNKNOWN
 
@@ -137,8 +137,8 @@ def alternate(
     pairs: HostArray,
     unsettled: HostArray,
 ) -> None:
-    models = np.empty((ROWS, LANES), np.float32)
-    winners = np.empty(LANES, np.int32)
+    models = local((ROWS, LANES), np.float32)
+    winners = local((LANES,), np.int32)
     for item in range(start, stop):
         background, foreground = fit_models(moments, rows, pitch, cells[item], f32(0), models)
         at = cell_start(cells[item], pitch)
@@ -201,7 +201,7 @@ def weigh_hypotheses(
     guess: HostArray,
     estimates: HostArray,
 ) -> None:
-    models = np.empty((ROWS, LANES), np.float32)
+    models = local((ROWS, LANES), np.float32)
     for item in range(start, stop):
         background, foreground = fit_models(moments, rows, pitch, cells[item], f32(1), models)
         at = cell_start(cells[item], pitch)

@@ -14,7 +14,7 @@ from gpuseg.algorithms.matting.kernels.color_models import (
 from gpuseg.algorithms.matting.kernels.levels import CELL, MARGIN, Level, cell_start, plane_rows
 from gpuseg.algorithms.matting.kernels.moments import ROWS
 from gpuseg.algorithms.matting.palette import CLUSTERS
-from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, f32
+from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, f32, local
 from gpuseg.backend.simd import LANES, any_lane, load_square, splat, store, where
 
 _cuda = CudaFile(__file__, **MODEL_CONSTANTS)
@@ -80,8 +80,8 @@ def unmix(
     foreground: HostArray,
     background: HostArray,
 ) -> None:
-    models = np.empty((ROWS, LANES), np.float32)
-    shifts = np.empty((2, 3, LANES), np.float32)  # F - C and B - C.
+    models = local((ROWS, LANES), np.float32)
+    shifts = local((2, 3, LANES), np.float32)  # F - C and B - C.
     widening = f32(1) if pairs is None else f32(0)
     for cell in cells[start:stop]:
         fit_models(moments, rows, pitch, cell, widening, models)

@@ -14,11 +14,13 @@ from gpuseg.backend import (
     Backend,
     CudaFile,
     DeviceArray,
+    EmptyIfAbsent,
     HostArray,
     ceil_div,
     f32,
     flatnonzero,
     inline,
+    local,
 )
 from gpuseg.backend.simd import LANES, any_lane, load_square
 from gpuseg.imaging.inputs.mattes import BACKGROUND, FOREGROUND, UNKNOWN
@@ -27,6 +29,8 @@ OUTSIDE = 3  # A fourth state: beyond the image, or masked.
 CELL = 4  # The side of a square of LANES pixels.
 TILE = 2 * CELL  # The side of a square that shares its colour statistics.
 MARGIN = CELL  # Whole cells, and wider than any stencil's reach.
+
+_CPU_RUN = 1024  # Pixels of a row that the CPU halves together.
 
 LAYOUT = {"CELL": CELL, "TILE": TILE, "MARGIN": MARGIN}  # What levels.cuh needs.
 
@@ -259,14 +263,14 @@ def fill_level(
 
 @_cuda.cpu_impl
 def mark_cells(
-    start: int, stop: int, state: HostArray, pitch: int, alpha: HostArray | None, marks: HostArray
+    start: int, stop: int, state: HostArray, pitch: int, alpha: EmptyIfAbsent, marks: HostArray
 ) -> None:
     across = pitch // CELL
     for row in range(start // across, (stop - 1) // across + 1):
         for cell in range(max(start, row * across), min(stop, (row + 1) * across)):
             at = CELL * cell + (CELL - 1) * row * pitch
             is_marked = load_square(state, at, pitch) == UNKNOWN
-            if alpha is not None:
+            if len(alpha):
                 own = load_square(alpha, at, pitch)
                 is_marked = is_marked & (own > 0) & (own < 1)
             marks[cell] = any_lane(is_marked)
@@ -296,12 +300,13 @@ def halve(
     parent_plane: int,
     parent_pitch: int,
 ) -> None:
-    children = np.empty(min(parent_width, stop - start), np.float32)
+    children = local((_CPU_RUN,), np.float32)
     parent_height = (height + 1) // 2
-    for row in range(start // parent_width, (stop - 1) // parent_width + 1):
+    while start < stop:
+        row, left = divmod(start, parent_width)
         picture, y = divmod(row, parent_height)
-        left = max(start - row * parent_width, 0)
-        count = min(stop - row * parent_width, parent_width) - left
+        count = min(stop - start, parent_width - left, _CPU_RUN)
+        start += count
         first = level_row(picture, 2 * y, height) * pitch + 2 * left + MARGIN
         at = level_row(picture, y, parent_height) * parent_pitch + left + MARGIN
         upper, lower = state[first:], state[first + pitch :]

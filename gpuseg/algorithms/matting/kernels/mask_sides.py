@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, f32, inline, u64
+from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, f32, inline, local, u64
 
 BLACK, GRAY, WHITE = 0, 128, 255  # A trimap's background, unknown and foreground.
 SHADES = {"BLACK": BLACK, "GRAY": GRAY, "WHITE": WHITE}
@@ -155,7 +155,7 @@ def threshold_mask(
     keep_ridges: bool,
     sides: HostArray,
 ) -> None:
-    tops = np.empty(_CPU_RUN, np.uint8)
+    tops = local((_CPU_RUN,), np.uint8)
     for y in range(start // width, (stop - 1) // width + 1):
         end = min(stop - y * width, width)
         for first in range(max(start - y * width, 0), end, _CPU_RUN):

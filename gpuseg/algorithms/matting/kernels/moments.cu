@@ -3,11 +3,12 @@
 // Each thread first takes the samples of one 2x2 block of the tile, then sums those of one cluster.
 __global__ void gather_moments(i64 count, const float* color, const u8* state, i64 plane,
                                int pitch, int rows, const float* parent, int parent_rows,
-                               int parent_pitch, const float* palettes, float* moments) {
+                               int parent_pitch, const float* palettes, const bool* wanted,
+                               float* moments) {
     __shared__ float samples[2][3][BLOCK];
     __shared__ int clusters[2][BLOCK];
     __shared__ struct { int seen; float alpha; } blocks[BLOCK];
-    bool is_tile = lane_item() < count;
+    bool is_tile = lane_item() < count && (!wanted || wanted[lane_item()]);
     int columns = tile_columns(pitch);
     i64 row = lane_item() / columns;
     i64 picture = row / rows;
@@ -92,8 +93,8 @@ __global__ void pool_tiles(i64 count, const float* own, int rows, int columns, f
 
 // Blurs the tiles' own moments by 1 2 1, and adds a little of the coarser ones.
 __global__ void spread(i64 count, const float* own, int rows, int columns, const float* coarser,
-                       int coarser_rows, int coarser_columns, float* out) {
-    if (lane_item() >= count) return;
+                       int coarser_rows, int coarser_columns, const bool* wanted, float* out) {
+    if (lane_item() >= count || (wanted && !wanted[lane_item()])) return;
     i64 row = lane_item() / columns;
     i64 picture = row / rows;
     int y = row % rows, x = lane_item() % columns;
@@ -121,4 +122,19 @@ __global__ void spread(i64 count, const float* own, int rows, int columns, const
     }
 #pragma unroll
     for (int m = 0; m < ROWS; ++m) out[m * LANES] = sums[m] / 16;
+}
+
+// Mark the tiles within one tile of each cell's own in `near`, and those within two in `far`.
+__global__ void mark_tiles(i64 count, const int* cells, int pitch, int rows, bool* near, bool* far) {
+    if (item() >= count) return;
+    int across = pitch / CELL, columns = tile_columns(pitch), height = plane_rows(rows) / CELL;
+    int cell = cells[item()] - across - 1;
+    int picture = cell / across / height, y = cell / across % height / 2, x = cell % across / 2;
+    for (int v = max(y - 2, 0); v < min(y + 3, rows); ++v) {
+        for (int u = max(x - 2, 0); u < min(x + 3, columns); ++u) {
+            i64 tile = ((i64)picture * rows + v) * columns + u;
+            volatile_store(far + tile, true);
+            if (abs(v - y) < 2 && abs(u - x) < 2) volatile_store(near + tile, true);
+        }
+    }
 }

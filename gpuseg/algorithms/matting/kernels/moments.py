@@ -17,11 +17,21 @@ from gpuseg.algorithms.matting.kernels.levels import (
     TILE,
     Level,
     level_row,
+    plane_rows,
     second_parent,
     tile_columns,
 )
 from gpuseg.algorithms.matting.palette import CLUSTERS
-from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, ceil_div, f32, inline
+from gpuseg.backend import (
+    Backend,
+    CudaFile,
+    DeviceArray,
+    EmptyIfAbsent,
+    HostArray,
+    ceil_div,
+    f32,
+    inline,
+)
 from gpuseg.backend.simd import LANES, lane_numbers, load, splat, store, where
 from gpuseg.imaging.inputs.mattes import FOREGROUND, UNKNOWN
 
@@ -65,9 +75,26 @@ def local_moments(
     palettes: DeviceArray,
     parent_alpha: DeviceArray | None = None,
     parent_moments: DeviceArray | None = None,
+    only_for: DeviceArray | None = None,
 ) -> DeviceArray:
-    """Return a level's moments, given the alpha and the moments of the level above if any."""
+    """Return a level's moments, given the alpha and the moments of the level above if any.
+
+    Given that level, they may be `only_for` some cells. Those of other tiles are then unset.
+    """
     rows, columns = ceil_div(level.height, TILE), ceil_div(level.width, TILE)
+    near = far = None
+    if only_for is not None:
+        near, far = backend.xp.zeros((2, level.pictures * rows * columns), np.bool_)
+        backend.launch(
+            mark_tiles,
+            only_for.size,
+            cells=only_for,
+            pitch=level.pitch,
+            rows=rows,
+            near=near,
+            far=far,
+            cost=16,
+        )
     own = backend.xp.empty((level.pictures, rows, columns, ROWS, LANES), np.float32)
     parent_rows, parent_pitch = (0, 0) if parent_alpha is None else parent_alpha.shape[1:]
     backend.launch(
@@ -79,13 +106,19 @@ def local_moments(
         parent_rows=parent_rows,
         parent_pitch=parent_pitch,
         palettes=palettes.reshape(-1),
+        wanted=far,
         moments=own.reshape(-1),
         cost=256,
     )
-    return _spread(backend, own, parent_moments)
+    return _spread(backend, own, parent_moments, near)
 
 
-def _spread(backend: Backend, own: DeviceArray, coarser: DeviceArray | None) -> DeviceArray:
+def _spread(
+    backend: Backend,
+    own: DeviceArray,
+    coarser: DeviceArray | None,
+    wanted: DeviceArray | None = None,
+) -> DeviceArray:
     """Blur the tiles' `own` moments and add a little of the `coarser` ones, or of their means."""
     rows, columns = own.shape[1:3]
     if coarser is None:
@@ -102,6 +135,7 @@ def _spread(backend: Backend, own: DeviceArray, coarser: DeviceArray | None) -> 
         coarser=coarser.reshape(-1),
         coarser_rows=coarser.shape[1],
         coarser_columns=coarser.shape[2],
+        wanted=wanted,
         out=out.reshape(-1),
         cost=128,
     )
@@ -162,14 +196,18 @@ def gather_moments(
     plane: int,
     pitch: int,
     rows: int,
-    parent: HostArray | None,
+    parent: EmptyIfAbsent,
     parent_rows: int,
     parent_pitch: int,
     palettes: HostArray,
+    wanted: EmptyIfAbsent,
     moments: HostArray,
 ) -> None:
-    moments[start * TILE_VALUES : stop * TILE_VALUES] = 0
     for tile in range(start, stop):
+        if len(wanted) and not wanted[tile]:
+            continue
+        for i in range(0, TILE_VALUES, LANES):
+            store(moments, tile * TILE_VALUES + i, splat(0))
         row, column = divmod(tile, tile_columns(pitch))
         picture, row = divmod(row, rows)
         sums = moments[tile * TILE_VALUES :]
@@ -182,7 +220,7 @@ def gather_moments(
             for at in children:
                 seen |= 1 << state[at]
             alpha = f32(0.5)
-            if parent is not None:
+            if len(parent):
                 alpha = parent[(picture * parent_rows + y + MARGIN) * parent_pitch + x + MARGIN]
             for kind in range(FOREGROUND + 1):
                 sums[CENSUS + kind] += f32(seen >> kind & 1)
@@ -193,9 +231,9 @@ def gather_moments(
                 is_sure = alpha > f32(1 - SURE) if side else alpha < f32(SURE)
                 is_known = seen >> (side * FOREGROUND) & 1
                 if is_known or (is_sure and seen >> UNKNOWN & 1):
-                    wanted = side * FOREGROUND if is_known else UNKNOWN
+                    sampled = side * FOREGROUND if is_known else UNKNOWN
                     cluster = side * CLUSTERS
-                    _add_sample(color, state, plane, children, wanted, palette, cluster, sums)
+                    _add_sample(color, state, plane, children, sampled, palette, cluster, sums)
         for lane in range(WIDE):
             sums[CENSUS + WIDE + lane] = sums[CENSUS + lane]
 
@@ -226,9 +264,12 @@ def spread(
     coarser: HostArray,
     coarser_rows: int,
     coarser_columns: int,
+    wanted: EmptyIfAbsent,
     out: HostArray,
 ) -> None:
     for tile in range(start, stop):
+        if len(wanted) and not wanted[tile]:
+            continue
         row, x = divmod(tile, columns)
         picture, y = divmod(row, rows)
         near = (picture * coarser_rows + y // 2) * coarser_columns
@@ -247,3 +288,18 @@ def spread(
                     at = ((picture * rows + v) * columns + u) * TILE_VALUES + i
                     total += load(own, at) * ((1 + (v == y)) * (1 + (u == x)))
             store(out, tile * TILE_VALUES + i, total / 16)
+
+
+@_cuda.cpu_impl
+def mark_tiles(
+    start: int, stop: int, cells: HostArray, pitch: int, rows: int, near: HostArray, far: HostArray
+) -> None:
+    across, columns = pitch // CELL, tile_columns(pitch)
+    for cell in cells[start:stop]:
+        row, x = divmod(cell - across - 1, across)  # The margin is one cell wide.
+        picture, y = divmod(row, plane_rows(rows) // CELL)
+        for v in range(max(y // 2 - 2, 0), min(y // 2 + 3, rows)):
+            for u in range(max(x // 2 - 2, 0), min(x // 2 + 3, columns)):
+                far[(picture * rows + v) * columns + u] = True
+                if abs(v - y // 2) < 2 and abs(u - x // 2) < 2:
+                    near[(picture * rows + v) * columns + u] = True

@@ -31,12 +31,14 @@ from gpuseg.backend import (
     CpuBackend,
     CudaFile,
     DeviceArray,
+    EmptyIfAbsent,
     HostArray,
     Stage,
     ceil_div,
     flatnonzero,
     inline,
     jit,
+    local,
     simd,
 )
 from gpuseg.backend.cpu import CHUNK_COST
@@ -337,10 +339,10 @@ def build_stencils(
     state: HostArray,
     plane: int,
     pitch: int,
-    estimates: HostArray | None,
+    estimates: EmptyIfAbsent,
     stencils: HostArray,
 ) -> None:
-    near = np.empty(TAPS * 4 * LANES, np.float32)  # Colours less the centre's, and 1 if inside.
+    near = local((TAPS * 4 * LANES,), np.float32)  # Colours less the centre's, and 1 if inside.
     for item in range(start, stop):
         at = cell_start(cells[items[item]], pitch)
         taps = stencils[item * STENCIL_VALUES :]
@@ -356,7 +358,7 @@ def build_stencils(
             _add_window(near, window // 3 * SPAN + window % 3, taps)
 
         estimate = confidence = splat(0)
-        if estimates is not None:
+        if len(estimates):
             estimate = load(estimates, items[item] * CELL_VALUES + MEAN)
             confidence = load(estimates, items[item] * CELL_VALUES + CONFIDENCE)
         store(taps, CENTER * LANES, splat(0))

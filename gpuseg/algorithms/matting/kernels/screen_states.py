@@ -36,6 +36,7 @@ from gpuseg.backend import (
     f32,
     i64,
     inline,
+    local,
     simd,
 )
 from gpuseg.backend.simd import LANES, Lanes, any_lane, load_square, splat, store, where
@@ -271,7 +272,7 @@ def decide_states(
     doubts: int,
     marks_cores: bool,
 ) -> None:
-    states = np.empty(LANES, np.int32)
+    states = local((LANES,), np.int32)
     for cell in range(start, stop):
         own = flags[cell]
         if not (own & SUBJECT or (own & FAINT and own & SUBJECT_AROUND)):

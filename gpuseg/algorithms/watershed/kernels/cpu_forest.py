@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuseg.backend import CpuBackend, HostArray, f32, i64, inline, jit, u64
-from gpuseg.backend.jit import jit_without_allocation
 
 _STRIP = 1 << 18  # Pixels, unless a strip must be longer to hold a few rows or slices.
 _MIN_REACHES = 4
@@ -63,7 +62,7 @@ def _sortable(value: float) -> int:
     return u64(np.uint32(bits ^ ((bits >> 31) | -(1 << 31))))
 
 
-@jit_without_allocation
+@jit
 def _list_edges(
     before: int,
     start: int,
@@ -211,7 +210,7 @@ def _renumber(edges: _Edges, markers: int, parent: HostArray) -> HostArray:
     return nodes[:count]
 
 
-@jit_without_allocation
+@jit
 def _find_markers(start: int, stop: int, markers: int, parent: HostArray, found: HostArray) -> None:
     for pixel in range(u64(start), u64(stop)):
         root = _root(parent, parent[u64(markers) + pixel])
