@@ -7,6 +7,7 @@ If they fail or guess wrongly, the call compiles the kernel itself.
 """
 
 import atexit
+import gc
 import json
 import multiprocessing
 import os
@@ -94,6 +95,7 @@ def _free_cores() -> int:
 
 
 def assist(first: str, folder: str) -> None:
+    gc.disable()
     for name, signatures in reversed(first_calls()[first].items()):
         if _take(claim := _claim_of(Path(folder), name)):
             kernel = pkgutil.resolve_name(name)

@@ -4,6 +4,7 @@ Numba has no public way to leave out these steps, so this extends its own classe
 """
 
 import gc
+from collections.abc import Collection
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,7 +15,26 @@ from numba.core.compiler import Compiler
 from numba.core.errors import TypingError
 
 
+# They serve closures, `with`, array expressions and the like, which no kernel has.
+_UNUSED = {
+    "with_lifting",
+    "inline_closure_likes",
+    "make_function_op_code_to_jit_function",
+    "inline_inlinables",
+    "find_literally",
+    "literal_unroll",
+    "LiteralPropagation",
+    "nopython_rewrites",
+}
+
+
 class KernelCompiler(Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [each for each in pipeline.passes if each[0].name() not in _UNUSED]
+        pipeline.finalize()
+        return [pipeline]
+
     def compile_extra(self, function: Any) -> Any:
         state = self.state
         kind = _HelperLibrary if state.flags.no_cpython_wrapper else _KernelLibrary
@@ -68,17 +88,27 @@ def _with_linkage(module: Any, linkage: Linkage) -> Any:
     return module
 
 
-def share_compilations(callee: Any) -> None:
-    """Have kernels call one compilation for all constants, and for writable arrays if they can."""
+def share_compilations(callee: Any, read_only: Collection[int]) -> None:
+    """Have kernels call one compilation for all constants, and for writable arrays if they can.
+
+    The arrays at the positions `read_only` always count as that.
+    """
     resolve = callee.get_call_template
 
     def get_call_template(args: Any, keywords: Any) -> Any:
-        args = tuple(map(types.unliteral, args))
+        args = tuple(
+            _fixed(kind) if index in read_only else types.unliteral(kind)
+            for index, kind in enumerate(args)
+        )
         fitting = (known for known in callee.signatures if all(map(_fits, args, known)))
         return resolve(next(fitting, args), keywords)
 
     callee.get_call_template = get_call_template
 
 
+def _fixed(kind: Any) -> Any:
+    return kind.copy(readonly=True) if isinstance(kind, types.Array) else kind
+
+
 def _fits(given: Any, taken: Any) -> bool:
-    return given == taken or (isinstance(given, types.Array) and given.copy(readonly=True) == taken)
+    return taken in (given, _fixed(given))

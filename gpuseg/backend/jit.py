@@ -1,6 +1,6 @@
 """Numba compilation for CPU kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
@@ -25,23 +25,23 @@ _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": 
 _ALLOCATORS = {"empty", "empty_like", "zeros", "full", "arange", "array", "append"}
 
 
-def jit(function: Function) -> Function:
+def jit(function: Function, read_only: Collection[int] = ()) -> Function:
     """Compile on first use, serial and without the GIL.
 
     There is no ``parallel`` (it kills forked workers) and no ``fastmath`` (results would
     depend on the processor).
     """
-    return _cached(_compiled(function, nogil=True))
+    return _cached(_compiled(function, read_only, nogil=True))
 
 
-def _compiled(function: Function, **options: bool) -> Any:
+def _compiled(function: Function, read_only: Collection[int], **options: bool) -> Any:
     """Count references only in code that makes an array.
 
     Counting takes an atomic operation for each array that a helper receives, and compiles slowly.
     """
     allocates = not _ALLOCATORS.isdisjoint(function.__code__.co_names)
     compiled = numba.njit(function, **options, **_OPTIONS, _nrt=allocates)
-    share_compilations(compiled)
+    share_compilations(compiled, read_only)
     return compiled
 
 
@@ -54,7 +54,7 @@ def _cached(compiled: Any) -> Any:
 
 def inline(function: Function) -> Function:
     """Compile a helper into the kernels that call it. Python must not call it."""
-    return cast(Function, _compiled(function, forceinline=True, no_cpython_wrapper=True))
+    return cast(Function, _compiled(function, (), forceinline=True, no_cpython_wrapper=True))
 
 
 def ceil_div(a: int, b: int) -> int:

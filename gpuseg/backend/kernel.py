@@ -269,7 +269,8 @@ class CudaFile:
         for index, parameter in enumerate(kernel.parameters):
             if body.__annotations__.get(parameter.name) == EmptyIfAbsent:
                 empties[index] = np.empty(0, DTYPES[parameter.type])
-        return replace(kernel, cpu=jit(body), empties=empties)
+        read_only = {2 + i for i, parameter in enumerate(kernel.parameters) if parameter.is_const}
+        return replace(kernel, cpu=jit(body, read_only), empties=empties)
 
     def serial_cpu_impl(self, body: Callable[..., None]) -> Kernel:
         """As `cpu_impl`, for items that write to shared places: the CPU runs them in order."""

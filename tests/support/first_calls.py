@@ -15,7 +15,7 @@ from gpuseg.backend import assistants
 
 
 def _calls():
-    photo = skimage.data.astronaut()
+    photo = np.pad(skimage.data.astronaut(), ((0, 0), (0, 128), (0, 0)), "edge")  # Of two tiles.
     trimap = np.array([0, 128, 255], np.uint8)[np.indices(photo.shape[:2])[0] // 171]
     shot = np.where(trimap[..., None], photo, np.array([20, 180, 40], np.uint8))
     return {

@@ -185,4 +185,6 @@ def settle_runs(
                     for span in range(spans):
                         total += all_sums[run, span, k, c]
                     all_totals[run, k, c] = total
-            _move_runs(run, run + 1, all_totals, clusters, channels, 1, max_iter, states, models)
+            _move_runs(
+                run, run + 1, all_totals, clusters, channels, np.int32(1), max_iter, states, models
+            )
