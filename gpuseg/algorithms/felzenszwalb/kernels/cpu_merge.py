@@ -184,6 +184,9 @@ def _gather(
         start = block * edges.capacity + edges.bounds[block, first_bin]
         stop = block * edges.capacity + edges.bounds[block, last_bin]
         for i in range(u64(start), u64(stop)):  # No branches, since none could be predicted.
+            coming = origin + edges.pixels[min(i + u64(2 * EDGES_AHEAD), u64(stop - 1))]
+            prefetch(parent, coming)
+            prefetch(parent, coming + step)
             u = np.uint32(origin + edges.pixels[i])
             v = np.uint32(u + step)
             above_u, above_v = parent[u], parent[v]
