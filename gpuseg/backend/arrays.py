@@ -82,7 +82,8 @@ def _strips(array: HostArray) -> list[slice]:
 
 
 def _contiguous_on_cpu(backend: CpuBackend, array: HostArray, dtype: DTypeLike) -> HostArray:
-    if array.ndim < 3 or array.shape[-1] > _FEW_BANDS or array.size < _CPU_STRIP // 64:
+    has_planes = array.ndim > 2 and array.strides[-1] != array.itemsize
+    if not has_planes or array.shape[-1] > _FEW_BANDS or array.size < _CPU_STRIP // 64:
         return np.ascontiguousarray(array, dtype)
     out = np.empty(array.shape, dtype)
 
@@ -138,7 +139,7 @@ def _extremes_on_cpu(backend: CpuBackend, values: HostArray, mask: HostArray | N
 def _reduce_each_band(ufunc: np.ufunc, picture: HostArray) -> HostArray:
     bands = picture.shape[-1]
     run = _CPU_RUN * bands
-    if bands > 1 and picture.flags.c_contiguous and picture.size > run:
+    if bands > 1 and picture.strides[-1] == picture.itemsize and picture.size > run:
         runs, tail = np.split(picture.ravel(), [picture.size - picture.size % run])
         picture = np.append(ufunc.reduce(runs.reshape(-1, run), axis=0), tail).reshape(-1, bands)
     return ufunc.reduce(picture, axis=tuple(range(picture.ndim - 1)))

@@ -38,7 +38,11 @@ def first_calls() -> dict[str, dict[str, list[Any]]]:
 
 def python_running(statement: str) -> list[str]:
     """Return the command that runs `statement` with this process's packages."""
-    return [sys.executable, "-c", f"import sys; sys.path[:] = {sys.path!r}; {statement}"]
+    return [
+        sys.executable,
+        "-c",
+        f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; {statement}",
+    ]
 
 
 class _Team:

@@ -14,7 +14,6 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.errors import TypingError
 
-
 # They serve closures, `with`, array expressions and the like, which no kernel has.
 _UNUSED = {
     "with_lifting",

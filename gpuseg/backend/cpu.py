@@ -19,7 +19,8 @@ Result = TypeVar("Result")
 
 CHUNK_COST = 1 << 18  # Long enough to hide the call from Python, short enough for Ctrl-C.
 _MIN_SHARED_COST = 1 << 17  # Less is done before another thread has woken.
-_MIN_CHUNKS, _MAX_FINER = 4, 4
+_MIN_CHUNKS = 8  # Of a launch,
+_MAX_FINER = 6  # unless that would divide CHUNK_COST by more than this.
 
 # Once it has freed one such block, glibc reuses smaller ones rather than fault in new pages.
 np.empty(31 << 20, np.uint8)
@@ -111,7 +112,8 @@ class CpuBackend(Backend):
         helpers = [self._pool.submit(work) for _ in range(min(self.threads, len(waiting)) - 1)]
         work()
         for helper in helpers:
-            helper.result()
+            if not helper.cancel():  # One that has not woken yet has nothing left to do.
+                helper.result()
         return results
 
     def prefetched(

@@ -213,9 +213,13 @@ def _basis(sample: HostArray) -> HostArray:
 
 @inline
 def _raised(values: HostArray, pixel: int, bands: int, table: HostArray, c: int) -> float:
-    total = -table[bands, c]
-    for band in range(u64(bands)):
-        total += values[u64(pixel * bands) + band] * table[band, c]
+    total, first = -table[u64(bands), c], u64(pixel * bands)
+    if bands == 3:  # A fixed count needs no loop.
+        for band in range(u64(3)):
+            total += values[first + band] * table[band, c]
+    else:
+        for band in range(u64(bands)):
+            total += values[first + band] * table[band, c]
     return min(max(total, f32(-_LIMIT)), f32(_LIMIT))
 
 

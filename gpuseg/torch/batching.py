@@ -54,10 +54,15 @@ def for_each(function: Callable[[int], Result], images: Tensor, device: Device) 
         return host.map(on_one_thread, range(len(images)))
 
 
+def stack(tensors: Sequence[Tensor]) -> Tensor:
+    """As `torch.stack`, without copying a lone tensor."""
+    return tensors[0].contiguous()[None] if len(tensors) == 1 else torch.stack(list(tensors))
+
+
 def stack_bands(tensors: Sequence[Tensor]) -> Tensor:
     """Stack channels-first tensors. A constant fourth channel that only some dropped is zero."""
     if len({len(tensor) for tensor in tensors}) == 1:
-        return torch.stack(list(tensors))
+        return stack(tensors)
     return pad_sequence(list(tensors), batch_first=True)
 
 

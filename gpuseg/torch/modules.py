@@ -39,7 +39,7 @@ class _Segmenter(MethodModule):
         return self._segment(images, mask)
 
     def _segment(self, images: Tensor, mask: Tensor | None) -> Tensor:
-        return torch.stack(self._for_each(images, mask=mask))
+        return batching.stack(self._for_each(images, mask=mask))
 
 
 class Felzenszwalb(_Segmenter):
@@ -80,7 +80,7 @@ def _by_hierarchy(
         inputs = take_inputs(options)
         if (job := job_of(**options)).method.takes_stacks:
             labels = stacked.hierarchy(images, job, **inputs)
-    return torch.stack(module._for_each(images, **planes)) if labels is None else labels
+    return batching.stack(module._for_each(images, **planes)) if labels is None else labels
 
 
 class NormalizedCut(MethodModule):
@@ -148,17 +148,17 @@ class FuzzyCMeans(MethodModule):
         results = self._for_each(images, mask=mask)
         centers = batching.stack_bands([result.centers.T for result in results])
         return FuzzyBatch(
-            torch.stack([result.labels for result in results]),
+            batching.stack([result.labels for result in results]),
             centers.mT.contiguous(),
             torch.tensor([result.n_iter for result in results]),
             torch.tensor([result.converged for result in results]),
-            torch.stack([result.bias for result in results]) if self._options["bias"] else None,
+            batching.stack([result.bias for result in results]) if self._options["bias"] else None,
             partial(_memberships, results),
         )
 
 
 def _memberships(results: Sequence[Any]) -> Tensor:
-    return torch.stack([result.membership() for result in results])
+    return batching.stack([result.membership() for result in results])
 
 
 class BayesianMatting(MethodModule):
@@ -191,7 +191,7 @@ class BayesianMatting(MethodModule):
             return stacked.bayesian_matting(images, trimaps, **self._options)
         mattes = self._for_each(images, trimap=trimap)
         return MatteBatch(
-            torch.stack([matte.alpha for matte in mattes]),
+            batching.stack([matte.alpha for matte in mattes]),
             batching.stack_bands([matte.foreground for matte in mattes]),
             batching.stack_bands([matte.background for matte in mattes]),
             torch.tensor([matte.converged for matte in mattes]),
@@ -222,7 +222,7 @@ class Watershed(MethodModule):
         int32 Tensor, (N, H, W)
             Each pixel's marker.
         """
-        return torch.stack(self._for_each(images, markers=markers, mask=mask))
+        return batching.stack(self._for_each(images, markers=markers, mask=mask))
 
 
 def modules_for_other_methods() -> Iterator[type[MethodModule]]:

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from gpuseg.parameters import validation
 
+_CPU_RUN = 1 << 16  # Pixels that are widened at a time, so that they stay in the cache.
+
 
 def pool(
     features: Tensor,
@@ -51,22 +53,24 @@ def pool(
             "they must be (N, C, h, w) and (N, H, W), with h and w no greater"
         )
     rows, count = region_rows(labels, start_label, n_regions)
-    values, pixels = features.flatten(2), torch.ones_like(rows)
+    values, pixels = features.flatten(2), rows.new_ones(()).expand_as(rows)
     if features.shape[2:] != labels.shape[1:]:
         rows, cells, pixels = _overlaps(rows, labels.shape[1:], features.shape[2:])
         values = values.gather(2, cells.expand(-1, values.shape[1], -1))
         values = values if reduce == "max" else values.double() * pixels
-    # A large region's sum would lose its last terms in a narrower type.
-    values = values.to(features.dtype if reduce == "max" else torch.float64)
     index = rows.expand_as(values)
-    table = values.new_zeros(*values.shape[:2], count + 1)
+    shape = *values.shape[:2], count + 1
     if reduce == "max":
         # Torch shares the gradient with a starting value that ties, even one it is told to leave
         # out. Nothing ties with NaN.
-        table = table.scatter(2, index, torch.nan)
+        table = values.new_zeros(shape).scatter(2, index, torch.nan)
         table = table.scatter_reduce(2, index, values, "amax", include_self=False)
     else:
-        table = table.scatter_add(2, index, values)
+        # A large region's sum would lose its last terms in a narrower type.
+        table = values.new_zeros(shape, dtype=torch.float64)
+        step = values.shape[2] if values.is_cuda else _CPU_RUN
+        for places, part in zip(index.split(step, 2), values.split(step, 2), strict=True):
+            table.scatter_add_(2, places, part.double())
     if reduce == "mean":
         areas = rows.new_zeros(len(rows), 1, count + 1).scatter_add(2, rows, pixels)
         table = table / areas.clamp(min=1)
@@ -108,7 +112,7 @@ def region_rows(labels: Tensor, start_label: int, n_regions: int | None) -> tupl
     if labels.is_floating_point():
         raise TypeError(f"labels must be integers, not {labels.dtype}")
     before = validation.integer("start_label", start_label) - 1
-    rows = (labels.flatten(1)[:, None].long() - before).clamp(min=0)
+    rows = labels.flatten(1)[:, None].to(torch.int64, copy=True).sub_(before).clamp_(min=0)
     needed = int(rows.max())  # Waits for the device.
     if n_regions is not None and validation.integer("n_regions", n_regions, 0) < needed:
         raise ValueError(f"labels has {needed} regions, but there are rows for only {n_regions}")

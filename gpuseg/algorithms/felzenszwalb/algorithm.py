@@ -39,7 +39,8 @@ MAX_SCALE = 1e30
 
 _MAX_HALO = 16  # A wider blur is quicker for the whole picture at once.
 
-# The CPU holds a float64 and a uint16. CUDA holds a float64 and up to three 16-byte list entries.
+# The CPU holds a float64 and a uint16 for a volume. Tiles of a picture leave less, unless it is one
+# smooth slope. CUDA holds a float64 and up to three 16-byte list entries.
 _BYTES_PER_EDGE = {"cpu": 10, "cuda": 56}
 _BYTES_PER_FEATURE = 8  # A float64.
 _BYTES_PER_NODE = 20  # Its parent, size, threshold, root and label.

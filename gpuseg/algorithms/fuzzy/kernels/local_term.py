@@ -119,9 +119,14 @@ def blend_with_neighbors(
         at = origin + row * width + x
         label = load_part(labels, at, 0, width - x)
         squares = splat(0)
-        for c in range(channels):
+        # After the first time all channels have the same neighbours, so three share the search.
+        by_threes = not is_first and channels % 3 == 0
+        for c in range(0, channels, 3 if by_threes else 1):
             own = load_part(points, c * plane + at, 0, width - x)
-            every = near = splat(0)
+            every = near = second = third = own_second = own_third = splat(0)
+            if by_threes:
+                own_second = load_part(points, (c + 1) * plane + at, 0, width - x)
+                own_third = load_part(points, (c + 2) * plane + at, 0, width - x)
             every_count = near_count = splat(-1)  # The pixel is not its own neighbour.
             for u in range(x - reach[2], x + reach[2] + 1):
                 inside = (simd.lane_numbers() >= -u) & (simd.lane_numbers() < width - u)
@@ -132,7 +137,12 @@ def blend_with_neighbors(
                         step = load_part(points, c * plane + other, -u, width - u) - own
                         every += where(is_same, step, 0)
                         every_count += where(is_same, 1, 0)
-                        if is_first:
+                        if by_threes:
+                            step = load_part(points, (c + 1) * plane + other, -u, width - u)
+                            second += where(is_same, step - own_second, 0)
+                            step = load_part(points, (c + 2) * plane + other, -u, width - u)
+                            third += where(is_same, step - own_third, 0)
+                        elif is_first:
                             is_near = is_same & (abs(step) <= tolerance)
                             near += where(is_near, step, 0)
                             near_count += where(is_near, 1, 0)
@@ -142,4 +152,9 @@ def blend_with_neighbors(
             step = where(NEAR_ONE_IN * near_count >= every_count, near, every / every_count)
             store_part(blended, c * plane + at, width - x, own + share * step)
             squares += step * step
+            if by_threes:
+                for band, value, total in ((c + 1, own_second, second), (c + 2, own_third, third)):
+                    step = total / simd.maximum(every_count, 1.0)
+                    store_part(blended, band * plane + at, width - x, value + share * step)
+                    squares += step * step
         store_part(offsets, at, width - x, squares * share * (f32(1) - share))

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuseg.backend import CpuBackend, HostArray, f32, i64, inline, jit, u64
+from gpuseg.backend import CpuBackend, HostArray, ceil_div, f32, i64, inline, jit, u64
 
 _STRIP = 1 << 18  # Pixels, unless a strip must be longer to hold a few rows or slices.
+_MIN_STRIP = 1 << 14  # A small picture has two strips, of at least this.
 _MIN_REACHES = 4
 _LAST = np.uint64(2**64 - 1)
 
@@ -26,7 +27,7 @@ def grow(backend: CpuBackend, order: Any, seeds: HostArray, markers: int) -> Hos
     """`order` is an `EdgeOrder` of host arrays."""
     grid = order.grid
     reach = max(int(grid.steps.max()), 0)
-    length = max(_STRIP, _MIN_REACHES * reach)
+    length = max(min(_STRIP, max(ceil_div(grid.size, 2), _MIN_STRIP)), _MIN_REACHES * reach)
     parent = np.arange(markers + grid.size, dtype=np.uint32)
     values = order.values.reshape(grid.size, -1)
     mask = np.empty(0, bool) if order.mask is None else order.mask.reshape(-1)
