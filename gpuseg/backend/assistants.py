@@ -32,8 +32,16 @@ _POLL_SECONDS = 0.01
 
 @cache
 def first_calls() -> dict[str, dict[str, list[Any]]]:
-    """Return the kernels and signatures that follow each method's first kernel."""
+    """Return each method's kernels, with their signatures. The first one calls for assistants."""
     return json.loads(Path(__file__).with_name("first_calls.json").read_bytes())
+
+
+def _kernels_of(methods: list[str]) -> dict[str, list[Any]]:
+    kernels: dict[str, list[Any]] = {}
+    for method in methods:
+        for name, signatures in first_calls()[method].items():
+            kernels.setdefault(name, []).extend(signatures)
+    return kernels
 
 
 def python_running(statement: str) -> list[str]:
@@ -48,13 +56,13 @@ def python_running(statement: str) -> list[str]:
 class _Team:
     """A kernel's file in `folder` says that someone has taken it. Once filled, it is compiled."""
 
-    def __init__(self, first: str, size: int) -> None:
-        self.kernels = first_calls()[first]
+    def __init__(self, methods: list[str], size: int) -> None:
+        self.kernels = _kernels_of(methods)
         self.folder = Path(tempfile.mkdtemp(prefix="gpuseg-"))
         self.processes: list[subprocess.Popen[bytes]] = []
         atexit.register(self.dismiss)
         command = python_running(
-            f"from {__name__} import assist; assist({first!r}, {str(self.folder)!r})"
+            f"from {__name__} import assist; assist({methods!r}, {str(self.folder)!r})"
         )
         quiet: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         alone = os.environ | {"GPUSEG_THREADS": "1"}
@@ -78,14 +86,22 @@ class _Team:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-_teams: dict[str, _Team] = {}  # Numba's compiler lock guards it.
+_teams: dict[str, _Team] = {}  # By method. Numba's compiler lock guards it.
+_expected: list[str] = []
+
+
+def expect(methods: list[str]) -> None:
+    """Say which methods will be called in turn, so that one team can serve them all."""
+    _expected[:] = methods
 
 
 def await_kernel(kernel: str) -> None:
     """Call this before compiling. It starts assistants, or waits for one that has the kernel."""
+    begun = [method for method, own in first_calls().items() if next(iter(own)) == kernel]
+    methods = [method for method in _expected + begun if method not in _teams]
     with suppress(OSError):
-        if kernel in first_calls() and kernel not in _teams and (size := _free_cores()):
-            _teams[kernel] = _Team(kernel, size)
+        if methods and (size := _free_cores()):
+            _teams.update(dict.fromkeys(methods, _Team(methods, size)))
         for team in _teams.values():
             team.wait_for(kernel)
 
@@ -98,9 +114,9 @@ def _free_cores() -> int:
     return min(thread_count() - 1, _MAX_ASSISTANTS)
 
 
-def assist(first: str, folder: str) -> None:
+def assist(methods: list[str], folder: str) -> None:
     gc.disable()
-    for name, signatures in reversed(first_calls()[first].items()):
+    for name, signatures in reversed(_kernels_of(methods).items()):
         if _take(claim := _claim_of(Path(folder), name)):
             kernel = pkgutil.resolve_name(name)
             for signature in signatures:

@@ -76,16 +76,16 @@ def record():
         kernels, *others = map(kernels_of, group)
         names = [name for name in kernels if all(name in other for other in others)]
         (first,) = (name for name in names if name.endswith(f":{start}"))
-        lists[first] = {name: kernels[name] for name in names[names.index(first) + 1 :]}
+        lists[group[0]] = {name: kernels[name] for name in names[names.index(first) :]}
     return lists
 
 
 if __name__ == "__main__":
     blocks = (
-        f'"{first}": {{\n'
+        f'"{method}": {{\n'
         + ",\n".join(f'  "{name}": {json.dumps(each)}' for name, each in later.items())
         + "\n}"
-        for first, later in record().items()
+        for method, later in record().items()
     )
     path = Path(assistants.__file__).with_name("first_calls.json")
     path.write_text("{\n" + ",\n".join(blocks) + "\n}\n")
