@@ -46,11 +46,8 @@ def _kernels_of(methods: list[str]) -> dict[str, list[Any]]:
 
 def python_running(statement: str) -> list[str]:
     """Return the command that runs `statement` with this process's packages."""
-    return [
-        sys.executable,
-        "-c",
-        f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; {statement}",
-    ]
+    paths = list(map(str, sys.path))
+    return [sys.executable, "-c", f"import sys; sys.path[:] = {paths!r}; {statement}"]
 
 
 class _Team:

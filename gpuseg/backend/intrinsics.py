@@ -1,0 +1,71 @@
+"""What kernels need of the processor, and Numba does not offer. Python must not call these."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from gpuseg.backend.array_types import HostArray
+
+
+def _prefetch(context: Any, array: Any, index: Any) -> Any:
+    """Start loading ``array[index]`` of a flat array. Any index is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        byte_pointer = ir.IntType(8).as_pointer()
+        address = builder.bitcast(builder.gep(data, [args[1]]), byte_pointer)
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [byte_pointer, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        builder.call(function, [address, word(0), word(3), word(1)])  # read, keep, data
+        return context.get_dummy_value()
+
+    return numba.void(array, numba.int64), generate
+
+
+prefetch: Callable[[HostArray, int], None] = intrinsic(_prefetch)
+
+
+def _local(context: Any, shape: Any, dtype: Any) -> Any:
+    """Return an unset array on the stack. Call it outside loops, for under 0.1 MB."""
+    kind = numba.types.Array(dtype.instance_type, len(shape), "C")
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sides = cgutils.unpack_tuple(builder, args[0])
+        item = context.get_data_type(kind.dtype)
+        steps = [ir.IntType(64)(context.get_abi_sizeof(item))]
+        for side in reversed(sides):
+            steps.insert(0, builder.mul(steps[0], side))
+        data = builder.alloca(ir.IntType(8), steps[0])
+        data.align = 64
+        array = context.make_array(kind)(context, builder)
+        start = builder.bitcast(data, item.as_pointer())
+        context.populate_array(
+            array, data=start, shape=sides, strides=steps[1:], itemsize=steps[-1], meminfo=None
+        )
+        return array._getvalue()
+
+    return kind(numba.types.UniTuple(numba.int64, len(shape)), dtype), generate
+
+
+local: Callable[[tuple[int, ...], Any], HostArray] = intrinsic(_local)
+
+
+def _same_bits(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.bitcast(args[0], context.get_value_type(signature.return_type))
+
+
+def _bits_as_float(context: Any, bits: Any) -> Any:
+    return numba.float64(numba.int64), _same_bits
+
+
+def _float_as_bits(context: Any, value: Any) -> Any:
+    return numba.int64(numba.float64), _same_bits
+
+
+bits_as_float: Callable[[int], float] = intrinsic(_bits_as_float)
+float_as_bits: Callable[[float], int] = intrinsic(_float_as_bits)
