@@ -75,7 +75,10 @@ def test_serial_share(report, monkeypatch):
     for name in ("map", "prefetched"):
         monkeypatch.setattr(CpuBackend, name, watching(getattr(CpuBackend, name)))
     seconds, _ = timed(lambda: gpuseg.felzenszwalb(image))
-    kernels = {each.py_func.__code__ for each in gc.get_objects() if type(each) is CPUDispatcher}
+    dispatchers = [each for each in gc.get_objects() if type(each) is CPUDispatcher]
+    kernels = {each.py_func.__code__ for each in dispatchers}
+    # A launch calls a kernel's machine code, which the profiler knows only by its name.
+    kernels |= {f"<built-in method {each.__module__}.{each.__name__}>" for each in dispatchers}
     shared = sum(entry.totaltime for entry in profile.getstats() if entry.code in kernels)
     share = 1 - shared / seconds
     report(
