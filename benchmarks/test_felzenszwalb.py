@@ -81,6 +81,8 @@ def test_serial_share(report, monkeypatch):
     kernels |= {f"<built-in method {each.__module__}.{each.__name__}>" for each in dispatchers}
     shared = sum(entry.totaltime for entry in profile.getstats() if entry.code in kernels)
     share = 1 - shared / seconds
+    tasks = sum(entry.inlinetime for entry in profile.getstats())
+    report("Felzenszwalb, 16 MP, share outside the threads' tasks", 1 - tasks / seconds)
     report(
         "Felzenszwalb, 16 MP, serial share of one thread's time",
         share,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.backend import CpuBackend, HostArray, ceil_div, inline, jit, local, u64
+from gpuseg.backend import CpuBackend, HostArray, ceil_div, inline, jit, local, prefetch, u64
 from gpuseg.imaging.boxes import Box
 from gpuseg.imaging.grid import Grid
 
@@ -146,16 +146,18 @@ def _group_by_bin(
     edges: BinnedEdges,
     block: int,
 ) -> None:
+    weights = edges.weights[block * edges.capacity :]
+    pixels = edges.pixels[block * edges.capacity :]
     next_slot[:] = 0
     for i in range(count):
+        prefetch(weights, i)  # The processor cannot follow writes to so many bins.
+        prefetch(pixels, i)
         next_slot[bins[i]] += 1
     total = 0
     for index in range(BINS + 1):
         size = next_slot[index]
         edges.bounds[block, index] = next_slot[index] = total
         total += size
-    weights = edges.weights[block * edges.capacity :]
-    pixels = edges.pixels[block * edges.capacity :]
     for i in range(count):
         slot = next_slot[bins[i]]
         next_slot[bins[i]] = slot + 1

@@ -270,14 +270,17 @@ def absorb_in_tile(forest: Forest, rows: HostArray, min_size: int, is_unsure: Ho
     size = forest.size
     kept = 0
     for i in range(len(rows)):
-        a, b = _roots_of(forest, rows, i)
-        if is_unsure[a] | is_unsure[b]:
+        ends = rows[i, ENDS]
+        if not is_unsure[u64(ends >> 32)] & is_unsure[u64(ends & LOW_HALF)]:  # Often both are.
+            a, b = _roots_of(forest, rows, i)
+            if not is_unsure[a] | is_unsure[b]:
+                if a != b and min(size[a], size[b]) < min_size:
+                    _join(forest, a, b)
+                continue
             is_unsure[a] |= size[a] < min_size
             is_unsure[b] |= size[b] < min_size
-            copy_row(rows, i, rows, kept)
-            kept += 1
-        elif a != b and min(size[a], size[b]) < min_size:
-            _join(forest, a, b)
+        copy_row(rows, i, rows, kept)
+        kept += 1
     return kept
 
 

@@ -38,6 +38,7 @@ from gpuseg.imaging.boxes import Box, box_shape, relative_to
 from gpuseg.parameters.validation import INDEX_LIMIT
 
 _MIXER = 0x9E3779B97F4A7C15  # Fibonacci hashing: 2**64 over the golden ratio.
+_NO_ROWS = np.empty((0, COLUMNS), np.int64)
 _MAX_HASH_BITS = 20  # A table of 8 MB.
 
 # These are empirical, and change only the speed.
@@ -85,7 +86,7 @@ class Remainder(NamedTuple):
         batches = list(kept)  # It merges as it yields.
         is_unsure = np.signbit(forest.threshold)
         batches = [b[: cpu_merge.absorb_in_tile(forest, b, min_size, is_unsure)] for b in batches]
-        rows = np.concatenate([np.empty((0, COLUMNS), np.int64), *batches])
+        rows = batches[0] if len(batches) == 1 else np.concatenate([_NO_ROWS, *batches])
         del batches
         numbers = np.empty(len(forest.size), np.int32)
         count = _number_trees(forest, numbers, node_of.reshape(-1))
@@ -179,7 +180,7 @@ def _reduce_alone(job: Job, core: Box) -> tuple[HostArray, Remainder]:
 def _reduce_tile(backend: CpuBackend, job: Job, core: Box) -> tuple[HostArray, Remainder]:
     forest, kept = _merge_inside(backend, job, core)
     shape = box_shape(job.held(core))
-    node_of = np.arange(len(forest.size), dtype=np.int32).reshape(shape)
+    node_of = forest.parent[: len(forest.size)].view(np.int32).reshape(shape)  # Its last use.
     remainder = Remainder.from_forest(forest, kept, node_of, job.min_size)
     corner = [side.start for side in core]
     _number_in_image(remainder.rows, np.array([shape, corner, job.whole], np.int64))
