@@ -1,5 +1,6 @@
 """Compiling ahead of time."""
 
+import os
 import subprocess
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -81,7 +82,8 @@ def warm_up(
     groups = [own for group in _GROUPS if (own := [name for name in group if name in wanted])]
     start = f"from {__name__} import run; "
     lines = [f"{start}run({group!r}, {each!r})" for each in devices for group in groups]
-    launch = partial(subprocess.run, capture_output=True, text=True, errors="replace")
+    alone = os.environ | {"GPUSEG_THREADS": "1"}  # The cores are taken, so start no assistants.
+    launch = partial(subprocess.run, env=alone, capture_output=True, text=True, errors="replace")
     pool = ThreadPoolExecutor(thread_count())
     try:
         jobs = [pool.submit(launch, python_running(line)) for line in lines]

@@ -123,16 +123,18 @@ def _extremes_on_cpu(backend: CpuBackend, values: HostArray, mask: HostArray | N
     bands = values.shape[-1]
     found = np.full((len(values), bands, 2), (np.inf, -np.inf))
 
-    def extremes_of(part: tuple[int, slice]) -> tuple[HostArray, ...]:
+    def extremes_of(part: tuple[int, slice]) -> tuple[HostArray | float, HostArray | float]:
         strip = values[part]
         if mask is not None:
             strip = np.compress(mask[part].ravel(), strip.reshape(-1, bands), axis=0)
-        return tuple(_reduce_each_band(f, strip) for f in (np.minimum, np.maximum) if strip.size)
+        if not strip.size:
+            return np.inf, -np.inf
+        return _reduce_each_band(np.minimum, strip), _reduce_each_band(np.maximum, strip)
 
     parts = [(index, rows) for index, own in enumerate(values) for rows in _strips(own)]
-    for (index, _), ends in zip(parts, backend.map(extremes_of, parts), strict=True):
-        for end, (ufunc, own) in enumerate(zip((np.minimum, np.maximum), ends, strict=False)):
-            found[index, :, end] = ufunc(found[index, :, end], own)
+    for (index, _), (least, greatest) in zip(parts, backend.map(extremes_of, parts), strict=True):
+        found[index, :, 0] = np.minimum(found[index, :, 0], least)
+        found[index, :, 1] = np.maximum(found[index, :, 1], greatest)
     return found
 
 

@@ -36,7 +36,6 @@ _CACHE_LINE = 16  # Parents in 64 bytes.
 _SIZE = 4  # A batch's last column.
 
 # These are empirical, and change only the speed.
-
 _BATCHES = 48
 _MIN_BATCH = 1 << 12  # Edges.
 _LARGE = 1 << 19  # From this many pixels, other threads prepare the batches.

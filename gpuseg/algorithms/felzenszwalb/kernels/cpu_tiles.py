@@ -42,7 +42,6 @@ _NO_ROWS = np.empty((0, COLUMNS), np.int64)
 _MAX_HASH_BITS = 20  # A table of 8 MB.
 
 # These are empirical, and change only the speed.
-
 _TILE_PIXELS = 1 << 18
 _BATCHES = 32  # Of the scan across tiles.
 _BATCH_LIMITS = 1 << 15, 1 << 21  # Edges. The greater is 50 MB.
