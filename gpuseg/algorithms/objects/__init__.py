@@ -1,0 +1,1 @@
+"""Counting objects: a label for each, and none for the background."""
