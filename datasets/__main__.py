@@ -5,7 +5,7 @@ import os
 from functools import partial
 from pathlib import Path
 
-from datasets import alphamatting, bsds500, kinds, points, scenes
+from datasets import alphamatting, bowl, bsds500, kinds, points, scenes
 
 PREPARERS = {
     "bsds500": bsds500.prepare,
@@ -14,6 +14,7 @@ PREPARERS = {
     "aerial": scenes.prepare_aerial,
     "stained": scenes.prepare_stained,
     **{kind: partial(kinds.prepare, kind) for kind in kinds.READERS},
+    "bowl": bowl.prepare,
     "points": points.prepare,
 }
 

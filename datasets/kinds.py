@@ -1,4 +1,4 @@
-"""Six small sets with open licences, each from a clone of its repository on GitHub.
+"""Small sets with open licences, each from a clone of its repository on GitHub.
 
 A truth is int32, with 0 for the backdrop and -1 where nothing was outlined. The manual's page on
 the trained networks gives each set's credit and terms.
@@ -82,6 +82,23 @@ def _fibroblasts(source):
         )
 
 
+def _clinical_nuclei(source):
+    """madziejm/cell-nuclei-segmentation"""
+    data = source / "cell_nuclei_segmentation/dataset"
+    rows = (data / "image_description.csv").read_text().splitlines()
+    for number, name in enumerate(row.split(";")[0] for row in rows if ";train;" in row):
+        if number < 4 or number % 3 == 0:  # Every tissue section, and a third of the rest.
+            picture = folders.read(data / f"rawimages/{name}.tif", "L")
+            yield name, picture, folders.read(data / f"groundtruth/{name}.tif")
+
+
+def _ovarian(source):
+    """HautaniemiLab/histolytics"""
+    data = source / "src/histolytics/data"
+    (truth,) = np.load(data / "hgsc_nest_inst_mask.npz").values()
+    yield "nest", folders.read(data / "hgsc_nest.jpg", "RGB"), truth
+
+
 READERS = {
     "endothelium": _endothelium,
     "epithelium": _epithelium,
@@ -89,6 +106,8 @@ READERS = {
     "pebbles": _pebbles,
     "precipitates": _precipitates,
     "fibroblasts": _fibroblasts,
+    "clinical_nuclei": _clinical_nuclei,
+    "ovarian": _ovarian,
 }
 
 

@@ -5,12 +5,12 @@ from importlib import import_module
 
 from datasets.folders import Missing
 
-FITS = "merge_cost", "matting"
+FITS = "merge_cost", "matting", "objects"
 
 
 def main():
     parser = argparse.ArgumentParser("python -m training", description=__doc__)
-    parser.add_argument("--only", choices=FITS, help="make just this one of the two files")
+    parser.add_argument("--only", choices=FITS, help="make just this one of the three files")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     try:

@@ -1,22 +1,46 @@
-"""From a picture and the appearance of its objects to their labels."""
+"""From a picture and the appearance of its objects to their labels.
+
+The picture becomes one channel in which objects are bright, on a grid where they are `WORKING_SIZE`
+pixels wide. The classifier marks their insides and their cores there; in a volume, on the slices
+along each axis. Every pixel inside climbs to a core, and cores with no valley between them merge.
+"""
 
 import math
 
 import numpy as np
 
+from gpuseg.algorithms.objects.kernels import classifier
+from gpuseg.algorithms.objects.kernels.enlarging import enlarge
+from gpuseg.algorithms.objects.light import MAX_CHANNELS, Light
+from gpuseg.algorithms.objects.parting import part
 from gpuseg.algorithms.objects.survey import Appearance
-from gpuseg.backend import Backend, DeviceArray
-from gpuseg.imaging import smooth
+from gpuseg.backend import Backend, DeviceArray, arrays
+from gpuseg.backend.progress import report
 from gpuseg.imaging.inputs import Image
-from gpuseg.regions.splitting import split
+from gpuseg.imaging.resampling import Axis
+from gpuseg.segments.numbering import number_regions
+
+WORKING_SIZE = 14
+MIN_FACTOR = 0.6  # The smallest objects are enlarged no more than this.
+_KEPT_SIZE = 11  # Objects from this size to the working one keep the picture's own grid.
+_SIGHT = 40  # How far the classifier sees, in working pixels.
+_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 23}  # Working pixels, which take 100 bytes each.
+_MIN_SLICES = 2.5  # In an object, for the upright slices of a volume to show its shape.
 
 
 def footprint(shape: tuple[int, ...], channels: int) -> float:
-    return 100
+    return 60 + 5 * min(channels, MAX_CHANNELS)
+
+
+def factor_for(size: float) -> float:
+    """Return the side of a working pixel."""
+    return size / WORKING_SIZE if size > WORKING_SIZE else min(max(size / _KEPT_SIZE, MIN_FACTOR), 1)
 
 
 def reach(appearance: Appearance, steps: tuple[float, ...]) -> tuple[int, ...]:
-    return tuple(math.ceil(5 * appearance.size / step) for step in steps)
+    """Return the halo along each axis that gives a part of a picture the labels of the whole."""
+    length = (_SIGHT + 2 * WORKING_SIZE) * factor_for(appearance.size)
+    return tuple(math.ceil(length / step) for step in steps)
 
 
 def find(
@@ -26,10 +50,55 @@ def find(
     steps: tuple[float, ...],
     origin: tuple[int, ...],
 ) -> DeviceArray:
-    grey = appearance.sign * image.pixels.astype(np.float32).mean(-1, keepdims=True)
-    narrow, wide = (
-        smooth.gaussian(backend, grey.copy(), tuple(share * appearance.size / s for s in steps))
-        for share in (0.08, 0.8)
-    )
-    is_inside = (narrow - wide)[..., 0] > 0.3 * appearance.contrast
-    return split(is_inside, appearance.size, spacing=steps, mask=image.mask, device=backend.kind)
+    """Return the labels of a picture, or of the part of one that starts at `origin`."""
+    if not appearance.weights.size:
+        return backend.xp.zeros(image.shape, np.int32)
+    factors = [factor_for(appearance.size) / step for step in steps]
+    is_solid = len(steps) == 3 and appearance.size >= _MIN_SLICES * steps[0]
+    if len(steps) == 3 and not is_solid:
+        factors[0] = 1
+    axes = tuple(map(Axis, image.shape, factors, origin))
+    light = Light.of(backend, image).projected(backend, appearance.weights).resampled(backend, axes)
+    grey = light.filled(backend)[0]
+    if is_solid:
+        maps = _maps_of_volume(backend, grey)
+    else:
+        maps = _maps(backend, grey.reshape(-1, *grey.shape[-2:])).reshape(-1, *grey.shape)
+    if light.valid is not None:
+        maps *= light.valid > 0
+    del light, grey
+    ids, count = part(backend, *maps)
+    return number_regions(backend, enlarge(backend, ids, maps[0], axes, image.mask), count, 1)
+
+
+def _maps_of_volume(backend: Backend, grey: DeviceArray) -> DeviceArray:
+    total = _maps(backend, grey)
+    for axis in (1, 2):
+        slices = arrays.contiguous(backend, backend.xp.moveaxis(grey, axis, 0))
+        total += backend.xp.moveaxis(_maps(backend, slices), 1, 1 + axis)
+    total /= np.float32(3)
+    return total
+
+
+def _maps(backend: Backend, grey: DeviceArray) -> DeviceArray:
+    """Return the insides and the cores of a stack of pictures, a few pictures or rows at a time."""
+    count, height, width = grey.shape
+    rows = max(_AT_ONCE[backend.kind] // width, 8 * _SIGHT)
+    pictures = max(rows // height, 1)
+    maps = backend.xp.empty((classifier.MAPS, *grey.shape), np.float32)
+    for first in range(0, count, pictures):
+        for top in range(0, height, rows):
+            some, above = slice(first, first + pictures), min(top, _SIGHT)
+            found = classified(backend, grey[some, top - above : top + rows + _SIGHT])
+            maps[:, some, top : top + rows] = found[:, :, above : above + rows]
+            report("finding objects", first * height + top, count * height)
+    return maps
+
+
+def classified(backend: Backend, grey: DeviceArray) -> DeviceArray:
+    weights = classifier.shipped()
+    planes = classifier.scale_space(backend, arrays.contiguous(backend, grey))
+    maps = backend.xp.empty((classifier.MAPS, *grey.shape), np.float32)
+    classifier.classify(backend, planes, weights["first"], maps)
+    context = classifier.context_of(backend, maps)
+    return classifier.classify(backend, planes, weights["second"], maps, context)

@@ -33,6 +33,7 @@ from gpuseg.algorithms.matting.solve.kernels.refinement import (
     TARGET,
     Targets,
 )
+from gpuseg.algorithms.perceptron import layer
 from gpuseg.backend import (
     Backend,
     CudaFile,
@@ -42,7 +43,6 @@ from gpuseg.backend import (
     constants_in,
     f32,
     inline,
-    jit,
     local,
     simd,
 )
@@ -50,7 +50,6 @@ from gpuseg.backend.simd import (
     LANES,
     Lanes,
     clamp,
-    load,
     load_square,
     splat,
     store,
@@ -119,32 +118,15 @@ def targets(
     return Targets(estimates, is_active)
 
 
-@jit
-def _layer(weights: HostArray, inputs: HostArray, outputs: HostArray, least: float) -> None:
-    """`weights` has a row for each of the `inputs` and one of biases."""
-    units, count = len(outputs), len(inputs)
-    for unit in range(0, units, 4):
-        at = np.uint64(count * units + unit)
-        one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
-        a, b = splat(weights[at]), splat(weights[at + one])
-        c, d = splat(weights[at + two]), splat(weights[at + three])
-        for i in range(count):
-            x, at = load(inputs, i * LANES), np.uint64(i * units + unit)
-            a, b = a + weights[at] * x, b + weights[at + one] * x
-            c, d = c + weights[at + two] * x, d + weights[at + three] * x
-        for i, total in enumerate((a, b, c, d)):
-            store(outputs, (unit + i) * LANES, simd.maximum(total, least))
-
-
 @inline
 def _predict(weights: HostArray, inputs: HostArray, outputs: HostArray) -> tuple[Lanes, ...]:
     """Return the target, the confidence in it, and where the refinement starts."""
     first = local((FIRST, LANES), np.float32)
     second = local((SECOND, LANES), np.float32)
     second_weights = weights[(len(inputs) + 1) * FIRST :]
-    _layer(weights, inputs, first, f32(0))
-    _layer(second_weights, first, second, f32(0))
-    _layer(second_weights[(FIRST + 1) * SECOND :], second, outputs, f32(-np.inf))
+    layer(weights, inputs, first, f32(0))
+    layer(second_weights, first, second, f32(0))
+    layer(second_weights[(FIRST + 1) * SECOND :], second, outputs, f32(-np.inf))
     prior = get(inputs, row.PRIOR)
     target = prior + get(outputs, OFFSET)
     for i in range(row.PRIOR + 1, row.CANDIDATES):
