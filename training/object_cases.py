@@ -22,7 +22,6 @@ SHARES = {
     "blank": 0.04,
 }
 SETS = list(SHARES)[:-2]
-_ACROSS = 9  # Objects along a crop's side.
 
 
 class Case(NamedTuple):
@@ -42,7 +41,7 @@ def _described(picture, truth):
             distance = ndimage.distance_transform_edt(truth[box] == label)
             depth[box] += (distance - 0.5).clip(0) / (distance.max() - 0.5)
     areas = np.bincount(truth.clip(0).ravel())
-    diameters = 2 * np.sqrt(areas / np.pi)
+    diameters = 2 * np.sqrt(areas / np.pi) if truth.ndim == 2 else np.cbrt(6 * areas / np.pi)
     real = diameters[1:][areas[1:] > 0]
     size = np.exp(np.average(np.log(real), weights=real)) if real.size else 14
     picture = np.float32(picture).reshape(*truth.shape, -1)
@@ -52,7 +51,7 @@ def _described(picture, truth):
 def _contrasts(picture, truth):
     """Return how much brighter than their surroundings the objects are, in each channel."""
     if not (truth > 0).any() or (truth > 0).all():
-        return np.ones(picture.shape[2])
+        return np.ones(picture.shape[-1])
     around = (ndimage.maximum_filter(truth, 9) > 0) & (truth <= 0)
     return picture[truth > 0].mean(axis=0) - picture[around].mean(axis=0)
 
@@ -62,8 +61,14 @@ def _real(kind, number):
     return _described(*map(tifffile.imread, kinds.files(kind)[number]))
 
 
-def draw(rng):
-    """Return a crop of a real or a made-up picture, mostly with flaws added."""
+def volume(rng):
+    size = log_uniform(rng, 11, 17)
+    case = _described(*blobs.blobs(rng, (int(3.5 * size),) * 3, size))
+    return case._replace(picture=blobs.degraded(rng, case.picture, size, 1), signs=np.ones(1))
+
+
+def draw(rng, across):
+    """Return a real or a made-up picture, often with flaws added. A real one is cropped."""
     kind = rng.choice(list(SHARES), p=list(SHARES.values()))
     if kind == "blank":
         shape = rng.integers(60, 300, 2)
@@ -74,12 +79,12 @@ def draw(rng):
         case = case._replace(signs=np.ones(1))
     else:
         case = _real(kind, rng.integers(len(kinds.files(kind))))
-        side = int(np.clip(_ACROSS * case.size, 128, 400))
+        side = int(np.clip(across * case.size, 128, 40 * across))
         middle = np.unravel_index(rng.choice(np.flatnonzero(case.truth > 0)), case.truth.shape)
         corner = np.clip(middle - rng.integers(side, size=2), 0, (np.array(case.truth.shape) - side).clip(0))
         box = tuple(slice(start, start + side) for start in corner)
         case = Case(*(each[box] for each in case[:3]), *case[3:])
-    if kind == "made up" or rng.random() < 0.5:
+    if kind == "made up" or rng.random() < (0.5 if case.truth.size < 200_000 else 0.15):
         contrast = 1 if kind == "made up" else abs(_contrasts(*case[:2])).max()
         case = case._replace(picture=blobs.degraded(rng, case.picture, case.size, contrast))
     sign = rng.choice([-1, 1])

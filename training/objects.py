@@ -1,6 +1,8 @@
 """Fit the object counter's three networks: the survey's, and then each pass's in turn."""
 
 from importlib import resources
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,9 +10,10 @@ from scipy import ndimage
 
 from datasets import kinds
 from datasets.made_up.scenes import log_uniform
-from gpuseg.algorithms.objects import algorithm, survey
-from gpuseg.algorithms.objects.kernels import classifier
+from gpuseg.algorithms.objects import algorithm, parting, survey
+from gpuseg.algorithms.objects.kernels import classifier, trees
 from gpuseg.algorithms.objects.kernels.classifier import FIRST, INPUTS, OUTPUTS, SECOND
+from gpuseg.algorithms.objects.kernels.enlarging import enlarge
 from gpuseg.algorithms.objects.light import Light
 from gpuseg.backend import CpuBackend
 from gpuseg.imaging.resampling import Axis, resample
@@ -69,16 +72,29 @@ def survey_examples(rng, backend, case):
     return _examples(rng, backend, planes, None, targets, weights, interest)
 
 
+class Copy(NamedTuple):
+    """A picture as `find` sees it."""
+
+    grey: np.ndarray
+    axes: tuple[Axis, ...]
+    truth: np.ndarray  # At the picture's own resolution.
+
+
 def working_copy(rng, backend, case, weights):
-    """Return the picture as `find` sees it, with its targets, their weights and their interest."""
-    tiles = survey.sample(backend, [_light(case)], (1.0, 1.0))
-    axis = survey.judge(backend, tiles, weights, (1.0, 1.0), case.size).weights
+    light, steps = _light(case), (1.0,) * case.truth.ndim
+    tiles = survey.sample(backend, [light], steps)
+    axis = survey.judge(backend, tiles, weights, steps, case.size).weights
     if not axis.size or axis @ case.signs <= 0:
-        axis = case.signs / (3 * np.std(_light(case).planes.T @ case.signs) + 1e-9)
-    factor = algorithm.factor_for(case.size * np.exp(rng.normal(0, 0.17)))
+        axis = case.signs / (3 * np.std(light.planes.T @ case.signs) + 1e-9)
+    factor = algorithm.factor_for(case.size * np.exp(rng.normal(0, 0.2)))
     axes = tuple(Axis(n, factor) for n in case.truth.shape)
-    axis = axis * np.exp(rng.normal(0, 0.3))
-    grey = _light(case).projected(backend, axis).resampled(backend, axes).planes
+    grey = light.projected(backend, axis * np.exp(rng.normal(0, 0.2))).resampled(backend, axes)
+    return Copy(grey.planes[0], axes, case.truth)
+
+
+def pass_targets(backend, case, copy):
+    """Return the copy as a stack, with its targets, their weights and their interest."""
+    grey, axes, factor = copy.grey[None], copy.axes, copy.axes[0].factor
     is_inside, width = case.truth > 0, 2 * round(factor) + 1
     highest = ndimage.maximum_filter(case.truth, width)
     is_seam = highest > ndimage.minimum_filter(np.where(is_inside, case.truth, 1 << 30), width)
@@ -90,8 +106,7 @@ def working_copy(rng, backend, case, weights):
     return grey, maps[:2], maps[2] * np.float32([1, 2])[:, None, None, None], interest
 
 
-def pass_examples(rng, backend, copy, first=None):
-    grey, targets, weights, interest = copy
+def pass_examples(rng, backend, grey, targets, weights, interest, first=None):
     planes, context = classifier.scale_space(backend, grey), None
     if first is not None:
         maps = classifier.classify(backend, planes, first, np.empty_like(targets))
@@ -100,18 +115,33 @@ def pass_examples(rng, backend, copy, first=None):
     return _examples(rng, backend, planes, context, targets, weights, interest)
 
 
-def fit(examples, seed):
+def parting_examples(backend, copy, weights):
+    """A node's target is its IoU with the object that it matches, or else 0."""
+    maps = algorithm.insides_and_cores(backend, copy.grey, weights, copy.grey.ndim == 3)
+    basins, parent, features = parting.candidates(backend, copy.grey, maps)
+    ids, truth = enlarge(backend, basins, maps[0], copy.axes, None) + 1, copy.truth
+    truth = np.unique(np.append([-1, 0], truth), return_inverse=True)[1][2:]
+    shape = len(parent) + 1, truth.max() + 3
+    overlaps = np.bincount(ids.ravel() * shape[1] + truth, minlength=np.prod(shape)).reshape(shape)
+    shared = trees.summed(parent, overlaps[1:])
+    areas = shared.sum(axis=1, keepdims=True)
+    iou = (shared / (areas + overlaps.sum(axis=0) - shared + 1e-9))[:, 2:].max(axis=1, keepdims=True)
+    weight = (2 * shared[:, :1] <= areas) / np.sqrt(10 + shape[1])  # Unless it is unlabelled.
+    return np.float32(list(features.values())).T, np.float32(iou * (iou > 0.5)), np.float32(weight)
+
+
+def fit(examples, seed, units=(FIRST, SECOND, OUTPUTS), steps=STEPS):
     """Return the weights that lessen the cross-entropy, as the kernels read them."""
     torch.manual_seed(seed)
     x, targets, weights = (torch.from_numpy(np.concatenate(each)) for each in zip(*examples, strict=True))
     mean, spread = x[::16].mean(0), x[::16].std(0) + 1e-4
     x.sub_(mean).div_(spread)
     weights /= weights.mean()
-    layers = [torch.nn.Linear(*each) for each in ((len(mean), FIRST), (FIRST, SECOND), (SECOND, OUTPUTS))]
+    layers = [torch.nn.Linear(*each) for each in pairwise((len(mean), *units))]
     model = torch.nn.Sequential(layers[0], torch.nn.ReLU(), layers[1], torch.nn.ReLU(), layers[2])
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.01, betas=(0.9, 0.99), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.012, STEPS, pct_start=0.1)
-    for _ in range(STEPS):
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.012, steps, pct_start=0.1)
+    for _ in range(steps):
         at = torch.randint(len(x), (BATCH,))
         logits = model(x.index_select(0, at))[:, : targets.shape[1]]
         optimizer.zero_grad()

@@ -7,24 +7,27 @@ from datasets.made_up.scenes import field, log_uniform
 
 
 def _scattered(rng, shape, diameter):
-    """Return the labels of ellipses, rods or lumps, and each pixel's share of its one's radius."""
+    """Return the labels of ellipsoids, rods or lumps, and each pixel's share of its one's radius."""
     labels, radial = np.zeros(shape, np.int32), np.full(shape, 9, np.float32)
     spread, longest = log_uniform(rng, 0.05, 0.45), log_uniform(rng, 1.05, 4.5)
     lumpy, power, overlap = rng.uniform(0, 0.3) ** 2, rng.choice([2, 2, 2, 3]), rng.uniform(0, 0.2)
     cling, centers = rng.uniform(0, 0.9), []
-    for _ in range(int(log_uniform(rng, 0.02, 3) * np.prod(shape) / diameter**2) + 2):
-        radius = diameter / 2 * np.exp(rng.normal(0, spread))
-        stretch, angle = rng.uniform(1 + (longest - 1) / 4, longest) ** 0.5, rng.uniform(0, 7)
-        center = rng.uniform(-radius / 2, np.add(shape, radius / 2))
+    ndim = len(shape)
+    for _ in range(int(log_uniform(rng, 0.03, 3) * np.prod(shape) / diameter**ndim) + 2):
+        radii = np.full(ndim, diameter / 2 * np.exp(rng.normal(0, spread)))
+        stretch = rng.uniform(1 + (longest - 1) / 4, longest)
+        radii *= stretch ** ((np.arange(ndim) == 0) - 1 / ndim)
+        turn, *ways = (np.linalg.qr(rng.standard_normal((ndim, ndim)))[0] for _ in range(4))
+        center = rng.uniform(-radii[1] / 2, np.add(shape, radii[1] / 2))
         if centers and rng.random() < cling:
-            way = np.exp(1j * rng.uniform(0, 7)) * diameter * rng.uniform(0.7, 1.1)
-            center = centers[rng.integers(len(centers))] + (way.real, way.imag)
-        reach = 1.6 * radius * stretch + 2
-        box = tuple(slice(*np.clip([at - reach, at + reach], 0, n).astype(int)) for at, n in zip(center, shape, strict=True))
-        y, x = np.ogrid[box]
-        z = ((y - center[0]) + 1j * (x - center[1])) * np.exp(1j * angle) / radius
-        own = (abs(z.real / stretch) ** power + abs(z.imag * stretch) ** power) ** (1 / power)
-        own *= 1 + lumpy * sum(np.cos(k * np.angle(z) + rng.uniform(0, 7)) for k in (2, 3, 5))
+            way = turn[0] * diameter * rng.uniform(0.7, 1.1) * rng.choice([-1, 1])
+            center = centers[rng.integers(len(centers))] + way
+        reach = 1.5 * radii[0] + 2
+        box = tuple(map(slice, *np.clip([center - reach, center + reach], 0, shape).astype(int)))
+        offsets = (np.moveaxis(np.mgrid[box], 0, -1) - center) @ turn / radii
+        own = np.linalg.norm(offsets, power, axis=-1)
+        for k, way in zip((2, 3, 5), ways, strict=True):
+            own = own * (1 + lumpy * np.cos(k * (offsets @ way[0]) / (own + 1e-9) + rng.uniform(0, 7)))
         inside = own < 1
         if inside.any() and (labels[box][inside] > 0).mean() <= overlap:
             centers.append(center)
@@ -88,10 +91,10 @@ def blank(rng, shape):
 
 def degraded(rng, picture, diameter, contrast):
     """Add blur, haze, uneven light and noise to a picture with its channels last."""
-    shape = picture.shape[:2]
-    picture = (picture - np.median(picture, axis=(0, 1))) / np.float32(contrast)
-    blur = np.full(2, _sometimes(rng, 0.3, 0, 0.06))
-    blur[0] += _sometimes(rng, 0.2, 0, 0.16)  # As along the depth of a stack.
+    *shape, channels = picture.shape
+    picture = (picture - np.median(picture.reshape(-1, channels)[::7], axis=0)) / np.float32(contrast)
+    blur = np.full(len(shape), _sometimes(rng, 0.3, 0, 0.06))
+    blur[0] += _sometimes(rng, 0.2 if len(shape) == 2 else 0.8, 0, 0.16)  # As along the depth of a stack.
     picture = ndimage.gaussian_filter(picture, (*blur * diameter, 0))
     if gain := _sometimes(rng, 0.4, 0, 0.5):
         picture *= np.exp(gain * field(rng, shape, diameter * log_uniform(rng, 1, 5)))[..., None]
@@ -99,6 +102,6 @@ def degraded(rng, picture, diameter, contrast):
         wide = log_uniform(rng, 0.7, 6)
         picture += haze * wide / 2 * field(rng, shape, diameter * wide)[..., None]
     if sigma := _sometimes(rng, 0.7, 0.1, 1) ** 3 * 0.04 * min(diameter, 30):
-        noise = np.dstack([field(rng, shape, rng.choice([0.1, 0.1, 0.7]))] * picture.shape[2])
+        noise = field(rng, shape, rng.choice([0.1, 0.1, 0.7]))[..., None]
         picture += sigma * noise * np.sqrt(1 + rng.uniform(0, 2) * abs(picture)) / 1.4
     return picture

@@ -17,8 +17,7 @@ def field(rng, shape, sigma):
     step = max(int(np.min(sigma) / 2), 1)
     small = rng.standard_normal([side // step + 2 for side in shape], np.float32)
     small = ndimage.gaussian_filter(small, np.divide(sigma, step))
-    noise = ndimage.zoom(small, step, order=1)[: shape[0], : shape[1]] if step > 1 else small
-    noise = noise[: shape[0], : shape[1]]
+    noise = (ndimage.zoom(small, step, order=1) if step > 1 else small)[tuple(map(slice, shape))]
     return (noise - noise.mean()) / (noise.std() + 1e-9)
 
 

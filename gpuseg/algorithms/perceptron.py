@@ -1,4 +1,4 @@
-"""A layer of a small network, for sixteen pixels at once."""
+"""Small networks. Their weights are flat: for each layer, a row for each input and one of biases."""
 
 import numpy as np
 
@@ -6,9 +6,18 @@ from gpuseg.backend import HostArray, jit, simd
 from gpuseg.backend.simd import LANES, load, splat, store
 
 
+def apply(weights: HostArray, units: tuple[int, ...], values: HostArray) -> HostArray:
+    """Run a network on the host. `values` has a row for each input, and the result for each output."""
+    for number, count in enumerate(units):
+        own, weights = np.split(weights, [(len(values) + 1) * count])
+        rows = own.reshape(-1, count)
+        values = rows[:-1].T @ (np.maximum(values, 0) if number else values) + rows[-1, :, None]
+    return values
+
+
 @jit
 def layer(weights: HostArray, inputs: HostArray, outputs: HostArray, least: float) -> None:
-    """`weights` has a row for each of the `inputs` and one of biases."""
+    """Run one layer for sixteen pixels at once."""
     units, count = len(outputs), len(inputs)
     for unit in range(0, units, 4):
         at = np.uint64(count * units + unit)

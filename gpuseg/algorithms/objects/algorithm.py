@@ -2,7 +2,7 @@
 
 The picture becomes one channel in which objects are bright, on a grid where they are `WORKING_SIZE`
 pixels wide. The classifier marks their insides and their cores there; in a volume, on the slices
-along each axis. Every pixel inside climbs to a core, and cores with no valley between them merge.
+along each axis. `parting` makes objects of these maps.
 """
 
 import math
@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from gpuseg.algorithms.objects.kernels import classifier
+from gpuseg.algorithms.objects.kernels.classifier import Weights
 from gpuseg.algorithms.objects.kernels.enlarging import enlarge
 from gpuseg.algorithms.objects.light import MAX_CHANNELS, Light
 from gpuseg.algorithms.objects.parting import part
@@ -25,7 +26,7 @@ MIN_FACTOR = 0.6  # The smallest objects are enlarged no more than this.
 _KEPT_SIZE = 11  # Objects from this size to the working one keep the picture's own grid.
 _SIGHT = 40  # How far the classifier sees, in working pixels.
 _AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 23}  # Working pixels, which take 100 bytes each.
-_MIN_SLICES = 2.5  # In an object, for the upright slices of a volume to show its shape.
+_MIN_SLICES = 2.5  # In an object.
 
 
 def footprint(shape: tuple[int, ...], channels: int) -> float:
@@ -53,34 +54,44 @@ def find(
     """Return the labels of a picture, or of the part of one that starts at `origin`."""
     if not appearance.weights.size:
         return backend.xp.zeros(image.shape, np.int32)
-    factors = [factor_for(appearance.size) / step for step in steps]
-    is_solid = len(steps) == 3 and appearance.size >= _MIN_SLICES * steps[0]
-    if len(steps) == 3 and not is_solid:
-        factors[0] = 1
-    axes = tuple(map(Axis, image.shape, factors, origin))
+    axes = working_axes(image.shape, appearance.size, steps, origin)
     light = Light.of(backend, image).projected(backend, appearance.weights).resampled(backend, axes)
-    grey = light.filled(backend)[0]
-    if is_solid:
-        maps = _maps_of_volume(backend, grey)
-    else:
-        maps = _maps(backend, grey.reshape(-1, *grey.shape[-2:])).reshape(-1, *grey.shape)
+    grey, weights = light.filled(backend)[0], classifier.shipped()
+    maps = insides_and_cores(backend, grey, weights, is_solid(appearance.size, steps))
     if light.valid is not None:
         maps *= light.valid > 0
-    del light, grey
-    ids, count = part(backend, *maps)
+    del light
+    ids, count = part(backend, grey, maps, weights["parting"])
     return number_regions(backend, enlarge(backend, ids, maps[0], axes, image.mask), count, 1)
 
 
-def _maps_of_volume(backend: Backend, grey: DeviceArray) -> DeviceArray:
-    total = _maps(backend, grey)
-    for axis in (1, 2):
-        slices = arrays.contiguous(backend, backend.xp.moveaxis(grey, axis, 0))
-        total += backend.xp.moveaxis(_maps(backend, slices), 1, 1 + axis)
-    total /= np.float32(3)
+def is_solid(size: float, steps: tuple[float, ...]) -> bool:
+    """Return whether the upright slices of a volume show its objects' shapes."""
+    return len(steps) == 3 and size >= _MIN_SLICES * steps[0]
+
+
+def working_axes(
+    shape: tuple[int, ...], size: float, steps: tuple[float, ...], origin: tuple[int, ...]
+) -> tuple[Axis, ...]:
+    factors = [factor_for(size) / step for step in steps]
+    if len(steps) == 3 and not is_solid(size, steps):
+        factors[0] = 1
+    return tuple(map(Axis, shape, factors, origin))
+
+
+def insides_and_cores(
+    backend: Backend, grey: DeviceArray, weights: Weights, is_solid: bool
+) -> DeviceArray:
+    total = _maps(backend, grey.reshape(-1, *grey.shape[-2:]), weights).reshape(-1, *grey.shape)
+    if is_solid:
+        for axis in (1, 2):
+            slices = arrays.contiguous(backend, backend.xp.moveaxis(grey, axis, 0))
+            total += backend.xp.moveaxis(_maps(backend, slices, weights), 1, 1 + axis)
+        total /= np.float32(3)
     return total
 
 
-def _maps(backend: Backend, grey: DeviceArray) -> DeviceArray:
+def _maps(backend: Backend, grey: DeviceArray, weights: Weights) -> DeviceArray:
     """Return the insides and the cores of a stack of pictures, a few pictures or rows at a time."""
     count, height, width = grey.shape
     rows = max(_AT_ONCE[backend.kind] // width, 8 * _SIGHT)
@@ -89,14 +100,13 @@ def _maps(backend: Backend, grey: DeviceArray) -> DeviceArray:
     for first in range(0, count, pictures):
         for top in range(0, height, rows):
             some, above = slice(first, first + pictures), min(top, _SIGHT)
-            found = classified(backend, grey[some, top - above : top + rows + _SIGHT])
+            found = _classified(backend, grey[some, top - above : top + rows + _SIGHT], weights)
             maps[:, some, top : top + rows] = found[:, :, above : above + rows]
             report("finding objects", first * height + top, count * height)
     return maps
 
 
-def classified(backend: Backend, grey: DeviceArray) -> DeviceArray:
-    weights = classifier.shipped()
+def _classified(backend: Backend, grey: DeviceArray, weights: Weights) -> DeviceArray:
     planes = classifier.scale_space(backend, arrays.contiguous(backend, grey))
     maps = backend.xp.empty((classifier.MAPS, *grey.shape), np.float32)
     classifier.classify(backend, planes, weights["first"], maps)

@@ -1,45 +1,139 @@
-"""From the maps of insides and cores to objects."""
+"""From the maps of insides and cores to objects.
+
+Every pixel inside climbs to a peak of the cores. These basins merge into a tree, across the highest
+necks first. A small network scores each node as one whole object, and the best nodes are kept.
+"""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.backend import Backend, DeviceArray, HostArray, jit, segment_ops
+from gpuseg.algorithms.objects.kernels import trees
+from gpuseg.algorithms.perceptron import apply
+from gpuseg.backend import Backend, DeviceArray, HostArray, segment_ops
 from gpuseg.imaging.grid import Grid
+from gpuseg.regions.kernels.region_sums import moments_and_boxes
 from gpuseg.regions.kernels.steepest_ascent import find_basins
 from gpuseg.segments.adjacency import adjacency_edges
-from gpuseg.segments.components import find_root
 
-P = dict(valley=0.8, peak=0.4, area=4, inside=0.5)
+UNITS = 32, 16, 1
+_MIN_NECK = 0.15  # Of the lower peak. Basins with less between them are never one object.
+_PRICE = 0.2  # What a node's score must exceed.
 
 
-def part(backend: Backend, inside: DeviceArray, cores: DeviceArray) -> tuple[DeviceArray, int]:
+class Candidates(NamedTuple):
+    basins: DeviceArray  # Each pixel's leaf, or -1.
+    parent: HostArray  # Each node's, or -1. The leaves come first, and a parent after its children.
+    features: dict[str, HostArray]
+
+
+def part(
+    backend: Backend, grey: DeviceArray, maps: DeviceArray, weights: HostArray
+) -> tuple[DeviceArray, int]:
     """Return each pixel's object or -1, and a bound on those ids."""
-    ids = (inside > P["inside"]).astype(np.int32)
-    ids -= 1
-    cores = cores.reshape(-1)
-    basins, peaks = find_basins(backend, ids, cores)
-    edges = adjacency_edges(backend, basins, peaks.size, Grid.from_shape(ids.shape, None))
-    on_necks = backend.xp.minimum(cores[edges.here], cores[edges.there])
-    areas = segment_ops.bincount(backend, basins, peaks.size)
-    a, b, boundary, necks, heights, areas = backend.all_to_host(
-        edges.a, edges.b, edges.boundary, on_necks, cores[peaks], areas
+    basins, parent, features = candidates(backend, grey, maps)
+    logits = apply(weights, UNITS, np.float32(list(features.values())))[0]
+    owners = trees.best_cut(parent, 0.5 + 0.5 * np.tanh(logits / 2) - _PRICE)
+    return segment_ops.gather(backend, basins, backend.xp.asarray(owners)), max(len(owners), 1)
+
+
+def candidates(backend: Backend, grey: DeviceArray, maps: DeviceArray) -> Candidates:
+    xp, (inside, cores) = backend.xp, maps
+    is_inside = inside > 0.5
+    basins, peaks = find_basins(backend, is_inside - np.int32(1), cores.reshape(-1))
+    basins, count = basins.reshape(grey.shape), peaks.size
+    with_backdrop = xp.where(is_inside, basins, np.int32(count))
+    edges = adjacency_edges(backend, with_backdrop, count + 1, Grid.face_connected(grey.shape))
+    del with_backdrop, is_inside
+    a, b, heights, moments, boxes, *sums = backend.all_to_host(  # Waits.
+        edges.a,
+        edges.b,
+        cores.take(peaks),
+        *moments_and_boxes(backend, basins, count),
+        edges.lengths(backend),
+        *(edges.sum_edge_map(backend, each) for each in (cores, grey)),
+        edges.sum_feature_steps(backend, grey[..., None]),
+        segment_ops.bincount(backend, basins, count),
+        *(segment_ops.segment_sum(backend, basins, count, e) for e in (*maps, grey, grey * grey)),
     )
-    widest = np.zeros(len(a), np.float32)
-    np.maximum.at(widest, boundary, necks)
-    order = np.argsort(-widest, kind="stable")
-    roots = _merge(a[order], b[order], widest[order], heights, P["valley"], P["peak"])
-    roots[(heights[roots] < P["peak"]) | (np.bincount(roots, areas)[roots] < P["area"])] = -1
-    return segment_ops.gather(backend, basins, backend.xp.asarray(roots, np.int32)), max(peaks.size, 1)
+    along, is_free = np.column_stack(sums[:4]), b == count
+    free = np.zeros((count, 4))
+    free[a[is_free]] = along[is_free]
+    a, b, along = a[~is_free], b[~is_free], along[~is_free]
+    necks = along[:, 1] / along[:, 0] / (np.minimum(heights[a], heights[b]) + 0.05)
+    order = np.argsort(-necks, kind="stable")
+    parent, seams, touching = trees.grow(a[order], b[order], along[order], (necks > _MIN_NECK).sum(), count)
+
+    at_border = ((boxes == 0) | (boxes == (0,) * grey.ndim + grey.shape)).any(axis=1)
+    totals = trees.summed(parent, np.column_stack([*sums[4:], moments, free, touching]))
+    greatest = trees.greatest(parent, np.column_stack([heights, at_border]))
+    contact = totals[:, -4:] - 2 * trees.summed(parent, seams)
+    features = _shapes(totals[:, 0], totals[:, 5:14], totals[:, 14] + contact[:, 0], grey.ndim)
+    features |= _looks(totals[:, :5], totals[:, 14:18], contact, seams)
+    features |= {"peak": greatest[:, 0], "at_border": greatest[:, 1]}
+    return Candidates(basins, parent, features | _relatives(parent, features))
 
 
-@jit
-def _merge(a: HostArray, b: HostArray, necks: HostArray, heights: HostArray, valley, least) -> HostArray:
-    parent = np.arange(len(heights))
-    for i in range(len(a)):
-        higher, lower = find_root(parent, a[i]), find_root(parent, b[i])
-        if heights[higher] < heights[lower]:
-            higher, lower = lower, higher
-        if necks[i] > valley * heights[lower] or heights[lower] < least:
-            parent[lower] = higher
-    for basin in range(len(parent)):
-        parent[basin] = find_root(parent, basin)
-    return parent
+def _shapes(
+    area: HostArray, moments: HostArray, perimeter: HostArray, ndim: int
+) -> dict[str, HostArray]:
+    """Compare each node with a ball, and with the ellipsoid of its moments."""
+    means = moments.T / area
+    z, y, x = means[:3]
+    zz, zy, zx, yy, yx, xx = means[3:] - [z * z, z * y, z * x, y * y, y * x, x * x]
+    zz, yy, xx = zz + 1 / 12, yy + 1 / 12, xx + 1 / 12  # A pixel's own variance.
+    determinant, trace = yy * xx - yx * yx, yy + xx
+    if ndim == 3:
+        determinant = zz * determinant - zy * zy * xx - zx * zx * yy + 2 * zy * zx * yx
+        trace += zz
+    variance = determinant ** (1 / ndim)
+    radius = (area / (math.pi if ndim == 2 else 4 / 3 * math.pi)) ** (1 / ndim)
+    ball = radius ** (ndim - 1) * (8 if ndim == 2 else 6 * math.pi)  # Counted in pixels' sides.
+    return {
+        "is_volume": np.full(len(area), ndim == 3),
+        "radius": np.log(radius),
+        "elongation": np.sqrt(np.log(trace / ndim / variance).clip(0)),
+        "hollowness": np.sqrt(np.log(variance * (ndim + 2) / radius**2).clip(0)),
+        "perimeter": perimeter / ball,
+    }
+
+
+def _looks(
+    within: HostArray, free: HostArray, contact: HostArray, seams: HostArray
+) -> dict[str, HostArray]:
+    """Describe the inside, and three boundaries: with the backdrop, with others, and the seam."""
+    inside, core, mean, square = within[:, 1:].T / within[:, 0]
+    outline = free + contact
+    contrast = abs(mean - outline[:, 2] / outline[:, 0].clip(1)) + 0.02
+    features = {
+        "inside": np.log(1.01 - inside),
+        "core": core,
+        "contrast": np.log(contrast).clip(max=1.5),
+        "texture": (np.sqrt((square - mean**2).clip(0)) / contrast).clip(max=4),
+    }
+    for name, sums in {"free": free, "contact": contact, "seam": seams}.items():
+        length = sums[:, 0].clip(1)
+        features |= {
+            f"{name}_share": (sums[:, 0] / outline[:, 0].clip(1)).clip(max=1),
+            f"{name}_core": sums[:, 1] / length,
+            f"{name}_drop": ((mean * sums[:, 0] - sums[:, 2]) / length / contrast).clip(-3, 3),
+            f"{name}_step": (sums[:, 3] / length / contrast).clip(max=4),
+        }
+    return features
+
+
+def _relatives(parent: HostArray, features: dict[str, HostArray]) -> dict[str, HostArray]:
+    """Tell how each node differs from its parent, and from its two children."""
+    nodes = np.arange(len(parent))
+    children = np.flatnonzero(parent >= 0)
+    children = children[np.argsort(features["radius"][children], kind="stable")]
+    above, smaller, larger = np.where(parent < 0, nodes, parent), nodes.copy(), nodes.copy()
+    larger[parent[children]], smaller[parent[children[::-1]]] = children, children[::-1]
+    found = {"is_root": parent < 0, "is_leaf": larger == nodes}
+    for relative, at in {"parent": above, "smaller": smaller, "larger": larger}.items():
+        for name in "radius", "elongation", "hollowness", "peak":
+            found[f"{relative}_{name}"] = features[name][at] - features[name]
+    for name in "seam_share", "seam_core", "seam_drop":
+        found[f"parent_{name}"] = features[name][above] * (parent >= 0)
+    return found

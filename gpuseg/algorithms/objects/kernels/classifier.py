@@ -7,6 +7,7 @@ auto-context. ``python -m training --only objects`` fits the weights in ``classi
 
 from functools import cache
 from importlib import resources
+from typing import TypeAlias
 
 import numpy as np
 
@@ -50,11 +51,13 @@ CEILING = 256.0
 SURE = 0.004  # With less of the inside anywhere near, a pixel needs no second pass.
 TINY = 1e-12
 
+Weights: TypeAlias = dict[str, HostArray]  # Of each network, by name.
+
 _cuda = CudaFile(__file__, Shape, constants_in(vars()), LOG2_E=simd.LOG2_E)
 
 
 @cache
-def shipped() -> dict[str, HostArray]:
+def shipped() -> Weights:
     with resources.files(__package__).joinpath("classifier.npz").open("rb") as file:
         return dict(np.load(file))
 
