@@ -8,7 +8,7 @@ from operator import attrgetter
 import numpy as np
 
 import gpuseg
-from datasets.photos import mosaic
+from datasets.photos import mosaic, tissue
 
 CLASSES = 4
 
@@ -110,6 +110,7 @@ METHODS = {
 _SCREEN = gpuseg.matting.Screen((0.1, 0.6, 0.17), 0.003, 0.002)
 CALLS = METHODS | {  # With those whose batches share no launches.
     "watershed": Method("watershed", "Watershed", (), seeded, None, _equal_share, 1),
+    "objects": Method("objects", "Objects", (), lambda n: [tissue(n)], None, _covering, 0.99),
     "key": Method("matting.key", "", (_SCREEN,), shot, "alpha", _mean_closeness, 0.9999),
     **{
         f"{name}-objects": replace(METHODS[name], options={"object_size": 30})

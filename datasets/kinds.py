@@ -44,11 +44,7 @@ def _fields(source):
     for latitude, longitude in places["train"]:
         name = f"{latitude}-{longitude}"
         picture = folders.read(source / f"data/raw/{name}.png", "RGB")
-        labels = np.zeros(picture.shape[:2], np.int32)
-        shapes = (each["shape_attributes"] for each in outlines[f"{name}.png"])
-        insides = [draw.polygon(s["all_points_y"], s["all_points_x"], labels.shape) for s in shapes]
-        for label, inside in enumerate(sorted(insides, key=lambda each: -len(each[0])), 1):
-            labels[inside] = label
+        labels = _filled(outlines[f"{name}.png"], picture.shape[:2])
         is_near = ndimage.distance_transform_edt(labels == 0) <= 2
         truth = _shared_out(labels, ndimage.distance_transform_edt(is_near) > 2)
         yield name, picture, np.where(truth, truth, -1)
@@ -99,6 +95,23 @@ def _ovarian(source):
     yield "nest", folders.read(data / "hgsc_nest.jpg", "RGB"), truth
 
 
+def _sections(source):
+    """masih4/BitDepth_NucSeg, at commit a2636522"""
+    for path in sorted(source.glob("data/*/images_16bit/*.tif"))[::2]:
+        truth = folders.read(path.parents[1] / "label masks modify" / path.name)
+        yield f"{path.parts[-3]} {path.stem}", folders.read(path), truth
+
+
+def _powder(source):
+    """rccohn/AMPIS"""
+    data = source / "examples/powder/data"
+    project = json.loads((data / "via_2.0.8/via_powder_particle_masks_training.json").read_text())
+    for entry in project["_via_img_metadata"].values():
+        path = data / "images_png" / entry["filename"]
+        picture = folders.read(path, "L")
+        yield path.stem, picture, _filled(entry["regions"], picture.shape)
+
+
 READERS = {
     "endothelium": _endothelium,
     "epithelium": _epithelium,
@@ -108,6 +121,8 @@ READERS = {
     "fibroblasts": _fibroblasts,
     "clinical_nuclei": _clinical_nuclei,
     "ovarian": _ovarian,
+    "sections": _sections,
+    "powder": _powder,
 }
 
 
@@ -129,6 +144,15 @@ def files(kind):
 
 def digest(kind):
     return folders.digest(tifffile.imread(path) for pair in files(kind) for path in pair)
+
+
+def _filled(regions, shape):
+    """Label the polygons of the VGG Image Annotator, the smaller over the larger."""
+    labels, outlines = np.zeros(shape, np.int32), (each["shape_attributes"] for each in regions)
+    insides = [draw.polygon(s["all_points_y"], s["all_points_x"], shape) for s in outlines]
+    for label, inside in enumerate(sorted(insides, key=lambda each: -len(each[0])), 1):
+        labels[inside] = label
+    return labels
 
 
 def _pieces(mask):

@@ -22,6 +22,13 @@ def crop(height=48, width=56):
     return np.ascontiguousarray(photo("astronaut")[60::2, 150::2][:height, :width])
 
 
+def tissue(side):
+    """Stained tissue with many small nuclei, mirrored to any size."""
+    more = 0, max(side - 512, 0)
+    whole = np.pad(photo("immunohistochemistry"), (more, more, (0, 0)), "symmetric")
+    return np.ascontiguousarray(whole[:side, :side])
+
+
 def mosaic(height, width):
     """Tile photographs at their own resolution: BSDS500's if present, else the bundled ones."""
     rows, columns = -(-height // _TILE[0]), -(-width // _TILE[1])

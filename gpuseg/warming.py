@@ -50,7 +50,7 @@ def _plain(name: str, picture: HostArray, subject: HostArray, device: str) -> No
 _GROUPS: list[dict[str, Callable[[HostArray, HostArray, str], None]]] = [
     {name: partial(_plain, name) for name in ("density_peaks", "normalized_cut")},
     {"bayesian_matting": _mattes, "key": _keys},
-    {"fuzzy_cmeans": partial(_plain, "fuzzy_cmeans")},
+    {name: partial(_plain, name) for name in ("fuzzy_cmeans", "objects")},
     {name: partial(_plain, name) for name in ("felzenszwalb", "watershed")},
     {"regions": _regions},
 ]
@@ -70,7 +70,7 @@ def warm_up(
     ----------
     names : sequence of str
         Some of "felzenszwalb", "normalized_cut", "density_peaks", "fuzzy_cmeans", "watershed",
-        "bayesian_matting", "key" and "regions". By default, all.
+        "objects", "bayesian_matting", "key" and "regions". By default, all.
     device : {"auto", "cpu", "cuda", "cuda:N"}
         With a GPU its kernels are compiled too, besides the CPU's that small pictures use.
     progress : callable

@@ -12,10 +12,12 @@ from datasets.made_up import blobs
 from datasets.made_up.scenes import log_uniform
 
 SHARES = {
-    "bowl_grey": 0.27,
-    "bowl_stained": 0.2,
-    "clinical_nuclei": 0.08,
-    "ovarian": 0.08,
+    "bowl_grey": 0.25,
+    "bowl_stained": 0.17,
+    "clinical_nuclei": 0.06,
+    "sections": 0.07,
+    "ovarian": 0.05,
+    "powder": 0.03,
     "precipitates": 0.015,
     "fibroblasts": 0.015,
     "made up": 0.3,
@@ -61,8 +63,15 @@ def _real(kind, number):
     return _described(*map(tifffile.imread, kinds.files(kind)[number]))
 
 
+@cache
+def _chances(kind):
+    """A picture is drawn as often as its file's size, to the power of a half."""
+    sizes = np.sqrt([picture.stat().st_size for picture, _ in kinds.files(kind)])
+    return sizes / sizes.sum()
+
+
 def volume(rng):
-    size = log_uniform(rng, 11, 17)
+    size = log_uniform(rng, 12, 18)
     case = _described(*blobs.blobs(rng, (int(3.5 * size),) * 3, size))
     return case._replace(picture=blobs.degraded(rng, case.picture, size, 1), signs=np.ones(1))
 
@@ -78,10 +87,12 @@ def draw(rng, across):
         case = _described(*blobs.blobs(rng, (int(np.clip(6 * size, 96, 220)),) * 2, size))
         case = case._replace(signs=np.ones(1))
     else:
-        case = _real(kind, rng.integers(len(kinds.files(kind))))
+        case = _real(kind, rng.choice(len(_chances(kind)), p=_chances(kind)))
         side = int(np.clip(across * case.size, 128, 40 * across))
         middle = np.unravel_index(rng.choice(np.flatnonzero(case.truth > 0)), case.truth.shape)
-        corner = np.clip(middle - rng.integers(side, size=2), 0, (np.array(case.truth.shape) - side).clip(0))
+        corner = np.clip(
+            middle - rng.integers(side, size=2), 0, (np.array(case.truth.shape) - side).clip(0)
+        )
         box = tuple(slice(start, start + side) for start in corner)
         case = Case(*(each[box] for each in case[:3]), *case[3:])
     if kind == "made up" or rng.random() < (0.5 if case.truth.size < 200_000 else 0.15):

@@ -1,4 +1,4 @@
-"""Fit the object counter's three networks: the survey's, and then each pass's in turn."""
+"""Fit the object counter's four networks in turn: the survey's, each pass's, and the parting's."""
 
 from importlib import resources
 from itertools import pairwise
@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from datasets import kinds
 from datasets.made_up.scenes import log_uniform
-from gpuseg.algorithms.objects import algorithm, parting, survey
+from gpuseg.algorithms.objects import algorithm, parting, sampling, survey
 from gpuseg.algorithms.objects.kernels import classifier, trees
 from gpuseg.algorithms.objects.kernels.classifier import FIRST, INPUTS, OUTPUTS, SECOND
 from gpuseg.algorithms.objects.kernels.enlarging import enlarge
@@ -19,7 +19,7 @@ from gpuseg.backend import CpuBackend
 from gpuseg.imaging.resampling import Axis, resample
 from training import object_cases
 
-CASES, PIXELS, STEPS, BATCH = 3000, 700, 12_000, 1024
+CASES, VOLUMES, PIXELS, STEPS, BATCH = 3000, 200, 700, 30_000, 1024
 _NO_WEIGHTS = np.zeros(4096, np.float32)
 
 
@@ -44,10 +44,12 @@ def survey_examples(rng, backend, case):
     """The outputs are the cores of bright objects and of dark ones, and then their diameters."""
     factor = max(log_uniform(rng, 0.7, 2) * min(case.size / 12, 1), 1)
     light = _light(case).resampled(backend, tuple(Axis(n, factor) for n in case.truth.shape))
-    tiles = survey.sample(backend, [light], (1.0, 1.0))
+    tiles = sampling.sample(backend, [light], (1.0, 1.0))
     scale = factor * 2.0 ** tiles.levels[:, None]
     y, x = (
-        ((tiles.places[:, [axis]] + np.arange(survey.SIDE) + 0.5) * scale).astype(int).clip(0, n - 1)
+        ((tiles.places[:, [axis]] + np.arange(sampling.SIDE) + 0.5) * scale)
+        .astype(int)
+        .clip(0, n - 1)
         for axis, n in enumerate(case.truth.shape, 1)
     )
     truth, depth = (each[y[:, :, None], x[:, None]] for each in (case.truth, case.depth))
@@ -59,7 +61,9 @@ def survey_examples(rng, backend, case):
     is_real = is_real & (truth >= 0)
     targets = [side * core for side in sides] + [side * 0 + size for side in sides]
     weights = [side * 0 + 1 for side in sides] + [3 * side * core for side in sides]
-    targets, weights = (np.float32(each).reshape(4, -1, *core.shape[1:]) for each in (targets, weights))
+    targets, weights = (
+        np.float32(each).reshape(4, -1, *core.shape[1:]) for each in (targets, weights)
+    )
 
     # Coarse levels have few pixels, and as many votes. Mistakes are made where there is a blob.
     planes = survey.scale_space(backend, tiles)[0]
@@ -82,7 +86,7 @@ class Copy(NamedTuple):
 
 def working_copy(rng, backend, case, weights):
     light, steps = _light(case), (1.0,) * case.truth.ndim
-    tiles = survey.sample(backend, [light], steps)
+    tiles = sampling.sample(backend, [light], steps)
     axis = survey.judge(backend, tiles, weights, steps, case.size).weights
     if not axis.size or axis @ case.signs <= 0:
         axis = case.signs / (3 * np.std(light.planes.T @ case.signs) + 1e-9)
@@ -125,7 +129,9 @@ def parting_examples(backend, copy, weights):
     overlaps = np.bincount(ids.ravel() * shape[1] + truth, minlength=np.prod(shape)).reshape(shape)
     shared = trees.summed(parent, overlaps[1:])
     areas = shared.sum(axis=1, keepdims=True)
-    iou = (shared / (areas + overlaps.sum(axis=0) - shared + 1e-9))[:, 2:].max(axis=1, keepdims=True)
+    iou = (shared / (areas + overlaps.sum(axis=0) - shared + 1e-9))[:, 2:].max(
+        axis=1, keepdims=True
+    )
     weight = (2 * shared[:, :1] <= areas) / np.sqrt(10 + shape[1])  # Unless it is unlabelled.
     return np.float32(list(features.values())).T, np.float32(iou * (iou > 0.5)), np.float32(weight)
 
@@ -133,36 +139,60 @@ def parting_examples(backend, copy, weights):
 def fit(examples, seed, units=(FIRST, SECOND, OUTPUTS), steps=STEPS):
     """Return the weights that lessen the cross-entropy, as the kernels read them."""
     torch.manual_seed(seed)
-    x, targets, weights = (torch.from_numpy(np.concatenate(each)) for each in zip(*examples, strict=True))
+    x, targets, weights = (
+        torch.from_numpy(np.concatenate(each)) for each in zip(*examples, strict=True)
+    )
     mean, spread = x[::16].mean(0), x[::16].std(0) + 1e-4
     x.sub_(mean).div_(spread)
     weights /= weights.mean()
     layers = [torch.nn.Linear(*each) for each in pairwise((len(mean), *units))]
     model = torch.nn.Sequential(layers[0], torch.nn.ReLU(), layers[1], torch.nn.ReLU(), layers[2])
-    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.01, betas=(0.9, 0.99), fused=True)
+    optimizer = torch.optim.AdamW(
+        model.parameters(), weight_decay=0.01, betas=(0.9, 0.99), fused=True
+    )
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.012, steps, pct_start=0.1)
     for _ in range(steps):
         at = torch.randint(len(x), (BATCH,))
         logits = model(x.index_select(0, at))[:, : targets.shape[1]]
         optimizer.zero_grad()
-        torch.nn.functional.binary_cross_entropy_with_logits(logits, targets[at], weights[at]).backward()
+        torch.nn.functional.binary_cross_entropy_with_logits(
+            logits, targets[at], weights[at]
+        ).backward()
         optimizer.step()
         schedule.step()
     with torch.no_grad():
         layers[0].weight /= spread
         layers[0].bias -= layers[0].weight @ mean
-        return torch.cat([p.reshape(-1) for each in layers for p in (each.weight.T, each.bias)]).numpy()
+        return torch.cat(
+            [p.reshape(-1) for each in layers for p in (each.weight.T, each.bias)]
+        ).numpy()
 
 
 def train(seed):
     torch.set_num_threads(1)
     rng = np.random.default_rng(seed)
-    cases = [object_cases.draw(rng) for _ in range(CASES)]
     with CpuBackend() as backend:
+        cases = (object_cases.draw(rng, rng.choice([9, 25])) for _ in range(CASES))
         fitted = {"survey": fit([survey_examples(rng, backend, case) for case in cases], seed)}
-        copies = [working_copy(rng, backend, case, fitted["survey"]) for case in cases]
-        fitted["first"] = fit([pass_examples(rng, backend, each) for each in copies], seed)
-        examples = [pass_examples(rng, backend, each, fitted["first"]) for each in copies]
+
+        copies, stacks = [], []
+        for case in (object_cases.draw(rng, 9) for _ in range(CASES)):
+            copies.append(working_copy(rng, backend, case, fitted["survey"]))
+            stacks.append(pass_targets(backend, case, copies[-1]))
+        examples = [pass_examples(rng, backend, *each) for each in stacks]
+        fitted["first"] = fit(examples, seed, steps=STEPS // 2)
+        examples = [pass_examples(rng, backend, *each, fitted["first"]) for each in stacks]
         fitted["second"] = fit(examples, seed)
-    data = np.array([(kind, kinds.digest(kind)) for kind in object_cases.SETS])
-    np.savez(resources.files(classifier.__package__) / "classifier.npz", **fitted, data=data, seed=seed)
+
+        for case in (object_cases.volume(rng) for _ in range(VOLUMES)):
+            copies.append(working_copy(rng, backend, case, fitted["survey"]))
+        examples = [parting_examples(backend, each, fitted) for each in copies]
+        fitted["parting"] = fit(examples, seed, parting.UNITS, STEPS // 3)
+        save(backend, fitted, seed)
+
+
+def save(backend, fitted, seed):
+    blank = np.zeros((3, 2, 2), np.float32)
+    fitted["parting.inputs"] = list(parting.candidates(backend, blank[0], blank[1:]).features)
+    fitted["data"] = [(kind, kinds.digest(kind)) for kind in object_cases.SETS]
+    np.savez(resources.files(classifier.__package__) / "classifier.npz", **fitted, seed=seed)

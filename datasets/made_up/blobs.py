@@ -2,18 +2,22 @@
 
 import numpy as np
 from scipy import ndimage
+from skimage import segmentation
 
 from datasets.made_up.scenes import field, log_uniform
 
 
 def _scattered(rng, shape, diameter):
-    """Return the labels of ellipsoids, rods or lumps, and each pixel's share of its one's radius."""
+    """Return the labels of ellipsoids, rods or lumps, and each pixel's share of the radius."""
     labels, radial = np.zeros(shape, np.int32), np.full(shape, 9, np.float32)
-    spread, longest = log_uniform(rng, 0.05, 0.45), log_uniform(rng, 1.05, 4.5)
+    spread, longest = log_uniform(rng, 0.05, 0.6), log_uniform(rng, 1.05, 4.5)
     lumpy, power, overlap = rng.uniform(0, 0.3) ** 2, rng.choice([2, 2, 2, 3]), rng.uniform(0, 0.2)
+    density = log_uniform(rng, 0.03, 3)
+    if rng.random() < 0.12:  # Packed.
+        density, overlap, longest = 5, rng.uniform(0.2, 0.45), longest**0.5
     cling, centers = rng.uniform(0, 0.9), []
     ndim = len(shape)
-    for _ in range(int(log_uniform(rng, 0.03, 3) * np.prod(shape) / diameter**ndim) + 2):
+    for _ in range(int(density * np.prod(shape) / diameter**ndim) + 2):
         radii = np.full(ndim, diameter / 2 * np.exp(rng.normal(0, spread)))
         stretch = rng.uniform(1 + (longest - 1) / 4, longest)
         radii *= stretch ** ((np.arange(ndim) == 0) - 1 / ndim)
@@ -27,7 +31,9 @@ def _scattered(rng, shape, diameter):
         offsets = (np.moveaxis(np.mgrid[box], 0, -1) - center) @ turn / radii
         own = np.linalg.norm(offsets, power, axis=-1)
         for k, way in zip((2, 3, 5), ways, strict=True):
-            own = own * (1 + lumpy * np.cos(k * (offsets @ way[0]) / (own + 1e-9) + rng.uniform(0, 7)))
+            own = own * (
+                1 + lumpy * np.cos(k * (offsets @ way[0]) / (own + 1e-9) + rng.uniform(0, 7))
+            )
         inside = own < 1
         if inside.any() and (labels[box][inside] > 0).mean() <= overlap:
             centers.append(center)
@@ -57,12 +63,22 @@ def blobs(rng, shape, diameter):
     spots = field(rng, shape, diameter * log_uniform(rng, 0.04, 0.12)) > rng.uniform(1, 2)
     look *= 1 + spots * _sometimes(rng, 0.4, -0.8, 1.5)
     look *= 1 - _sometimes(rng, 0.6, 0, 0.7) * r**8
+    seams = segmentation.find_boundaries(labels) & ndimage.binary_erosion(is_inside, border_value=1)
+    if seams.mean() > 0.6 / diameter or rng.random() < 0.3:  # Packed ones need gaps to be seen.
+        seams = ndimage.gaussian_filter(np.float32(seams), diameter * rng.uniform(0.02, 0.06))
+        look *= 1 - rng.uniform(0.15, 0.8) * seams / (seams.max() + 1e-9)
     objects = np.float32(is_inside * levels * look)
 
     glow = ndimage.gaussian_filter(objects, diameter * log_uniform(rng, 0.1, 0.6))
     around = _sometimes(rng, 0.6, -0.4, 0.7) * glow + _clutter(rng, shape, diameter)
+    if is_inside.any() and is_inside.mean() < 0.12 and rng.random() < 0.35:  # Cytoplasm.
+        reach = diameter * log_uniform(rng, 0.3, 2) * np.exp(0.25 * field(rng, shape, diameter))
+        body = ndimage.distance_transform_edt(~is_inside) < reach
+        around += rng.uniform(0.1, 0.7) * body * (1 + 0.2 * grain)
     picture = objects + around * (1 - is_inside * rng.uniform(0, 1))
-    return ndimage.gaussian_filter(picture, max(diameter * log_uniform(rng, 0.01, 0.09), 0.5)), labels
+    return ndimage.gaussian_filter(
+        picture, max(diameter * log_uniform(rng, 0.01, 0.09), 0.5)
+    ), labels
 
 
 def _clutter(rng, shape, diameter):
@@ -84,7 +100,9 @@ def blank(rng, shape):
     noise += (rng.random(shape) < 1e-3) * _sometimes(rng, 0.3, 0, 50)  # Hot pixels.
     y, x = np.indices(shape) / np.max(shape) - rng.uniform(0.3, 0.7, (2, 1, 1))
     light = _sometimes(rng, 0.5, 0, 1) * np.exp(-(y**2 + x**2) * log_uniform(rng, 1, 6))
-    light += _sometimes(rng, 0.6, 0, 0.3) * field(rng, shape, max(shape) * log_uniform(rng, 0.06, 0.4))
+    light += _sometimes(rng, 0.6, 0, 0.3) * field(
+        rng, shape, max(shape) * log_uniform(rng, 0.06, 0.4)
+    )
     picture = noise + light * log_uniform(rng, 1, 100)
     return np.round(picture * log_uniform(rng, 0.2, 20))
 
@@ -92,16 +110,20 @@ def blank(rng, shape):
 def degraded(rng, picture, diameter, contrast):
     """Add blur, haze, uneven light and noise to a picture with its channels last."""
     *shape, channels = picture.shape
-    picture = (picture - np.median(picture.reshape(-1, channels)[::7], axis=0)) / np.float32(contrast)
+    picture = (picture - np.median(picture.reshape(-1, channels)[::7], axis=0)) / np.float32(
+        contrast
+    )
     blur = np.full(len(shape), _sometimes(rng, 0.3, 0, 0.06))
-    blur[0] += _sometimes(rng, 0.2 if len(shape) == 2 else 0.8, 0, 0.16)  # As along the depth of a stack.
+    blur[0] += _sometimes(
+        rng, 0.2 if len(shape) == 2 else 0.8, 0, 0.16
+    )  # As along the depth of a stack.
     picture = ndimage.gaussian_filter(picture, (*blur * diameter, 0))
     if gain := _sometimes(rng, 0.4, 0, 0.5):
         picture *= np.exp(gain * field(rng, shape, diameter * log_uniform(rng, 1, 5)))[..., None]
     if haze := _sometimes(rng, 0.5, 0, 0.6):
         wide = log_uniform(rng, 0.7, 6)
         picture += haze * wide / 2 * field(rng, shape, diameter * wide)[..., None]
-    if sigma := _sometimes(rng, 0.7, 0.1, 1) ** 3 * 0.04 * min(diameter, 30):
+    if sigma := _sometimes(rng, 0.7, 0.1, 1) ** 2.5 * 0.05 * min(diameter, 30):
         noise = field(rng, shape, rng.choice([0.1, 0.1, 0.7]))[..., None]
         picture += sigma * noise * np.sqrt(1 + rng.uniform(0, 2) * abs(picture)) / 1.4
     return picture

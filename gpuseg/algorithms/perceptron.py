@@ -1,4 +1,4 @@
-"""Small networks. Their weights are flat: for each layer, a row for each input and one of biases."""
+"""Small networks. In their flat weights, each layer has a row for each input and one of biases."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from gpuseg.backend.simd import LANES, load, splat, store
 
 
 def apply(weights: HostArray, units: tuple[int, ...], values: HostArray) -> HostArray:
-    """Run a network on the host. `values` has a row for each input, and the result for each output."""
+    """Run a network on the host. `values` and the result have a row for each unit."""
     for number, count in enumerate(units):
         own, weights = np.split(weights, [(len(values) + 1) * count])
         rows = own.reshape(-1, count)

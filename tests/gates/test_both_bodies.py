@@ -103,6 +103,7 @@ CALLS = {
     "watershed": partial(gpuseg.watershed, PHOTO // 8, LABELS > 4, connectivity=8, mask=MASK),
     "watershed elevation": partial(gpuseg.watershed, LABELS, PHOTO[..., 1] > 190, elevation=True),
     "watershed labels": partial(gpuseg.watershed, PHOTO, LABELS - 3, mask=MASK),
+    "objects": partial(gpuseg.objects, DISCS, 17, mask=np.indices(DISCS.shape[:2]).sum(0) > 9),
     "split": partial(regions.split, LABELS > 2, 8),
     "snap": partial(regions.snap, LABELS, PHOTO[..., 1] / 255),
     "color steps": partial(regions.adjacency, LABELS, PHOTO),

@@ -35,7 +35,9 @@ def footprint(shape: tuple[int, ...], channels: int) -> float:
 
 def factor_for(size: float) -> float:
     """Return the side of a working pixel."""
-    return size / WORKING_SIZE if size > WORKING_SIZE else min(max(size / _KEPT_SIZE, MIN_FACTOR), 1)
+    return (
+        size / WORKING_SIZE if size > WORKING_SIZE else min(max(size / _KEPT_SIZE, MIN_FACTOR), 1)
+    )
 
 
 def reach(appearance: Appearance, steps: tuple[float, ...]) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""A picture as planes of linear intensities, at any resolution, and with its masked parts filled."""
+"""A picture as planes of linear intensities, at any resolution, with its masked parts filled."""
 
 from typing import NamedTuple, Self
 

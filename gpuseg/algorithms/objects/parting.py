@@ -19,7 +19,7 @@ from gpuseg.segments.adjacency import adjacency_edges
 
 UNITS = 32, 16, 1
 _MIN_NECK = 0.15  # Of the lower peak. Basins with less between them are never one object.
-_PRICE = 0.2  # What a node's score must exceed.
+_PRICE = 0.3  # What a node must score to be worth keeping: for F1, about half what a good one does.
 
 
 class Candidates(NamedTuple):
@@ -63,7 +63,9 @@ def candidates(backend: Backend, grey: DeviceArray, maps: DeviceArray) -> Candid
     a, b, along = a[~is_free], b[~is_free], along[~is_free]
     necks = along[:, 1] / along[:, 0] / (np.minimum(heights[a], heights[b]) + 0.05)
     order = np.argsort(-necks, kind="stable")
-    parent, seams, touching = trees.grow(a[order], b[order], along[order], (necks > _MIN_NECK).sum(), count)
+    parent, seams, touching = trees.grow(
+        a[order], b[order], along[order], (necks > _MIN_NECK).sum(), count
+    )
 
     at_border = ((boxes == 0) | (boxes == (0,) * grey.ndim + grey.shape)).any(axis=1)
     totals = trees.summed(parent, np.column_stack([*sums[4:], moments, free, touching]))

@@ -44,12 +44,12 @@ template <int Count> __device__ inline void keep(const float (&inputs)[Count], i
 }
 
 __global__ void classify_pixels(i64 count, const float* planes, const float* context, Shape shape,
-                                const float* weights, int wanted, float* out, float* record) {
+                                const float* weights, int stride, int wanted, float* out, float* record) {
     i64 parts = (shape.width - 1) / LANES + 1, row = lane_item() / parts;
     int x = lane_item() % parts * LANES + lane();
     if (lane_item() >= count || x >= shape.width) return;
     i64 size = (i64)shape.depth * shape.height * shape.width, at = row * shape.width + x;
-    if (context && !(context[(CONTEXT_SCALES - 1) * size + at] > SURE)) {
+    if (row % stride || (context && !(context[(CONTEXT_SCALES - 1) * size + at] > SURE))) {
         for (int i = 0; i < wanted; ++i) out[i * size + at] = 0;
         return;
     }

@@ -95,8 +95,12 @@ def classify(
     out: DeviceArray,
     context: DeviceArray | None = None,
     record: DeviceArray | None = None,
+    stride: int = 1,
 ) -> DeviceArray:
-    """Fill `out` with the network's first few outputs, from 0 to 1. `record` gets its inputs."""
+    """Fill `out` with the network's first few outputs, from 0 to 1. `record` gets its inputs.
+
+    Only rows a `stride` apart are read, and the others get 0.
+    """
     shape = Shape.of(planes.shape[1:])
     backend.launch(
         classify_pixels,
@@ -105,6 +109,7 @@ def classify(
         context=None if context is None else context.reshape(-1),
         shape=shape,
         weights=backend.constant(weights),
+        stride=stride,
         wanted=len(out),
         out=out.reshape(-1),
         record=None if record is None else record.reshape(-1),
@@ -170,6 +175,7 @@ def classify_pixels(
     context: EmptyIfAbsent,
     shape: Shape,
     weights: HostArray,
+    stride: int,
     wanted: int,
     out: HostArray,
     record: EmptyIfAbsent,
@@ -183,9 +189,10 @@ def classify_pixels(
     for item in range(start, stop):
         row, x = lanes_origin(item, shape.width)
         at, count = row * shape.width + x, shape.width - x
-        is_open = simd.splat(1) > 0
+        is_open = simd.splat(row % stride) < 1
         if len(context):
-            is_open = load_part(context, (CONTEXT_SCALES - 1) * size + at, 0, count) > SURE
+            near = load_part(context, (CONTEXT_SCALES - 1) * size + at, 0, count)
+            is_open = is_open & (near > SURE)
         if simd.any_lane(is_open):
             _describe(planes, shape, row, x, room)
             for i in range(len(context) // size):

@@ -60,7 +60,11 @@ def row_of(plane: HostArray, line: int, x: int, step: int, width: int) -> Row:
 def lines_around(shape: Shape, row: int, step: int) -> tuple[int, int, int]:
     """Return where a row starts, with those a `step` above and below, within its picture."""
     y, width = row % shape.height, shape.width
-    return (row - min(step, y)) * width, row * width, (row + min(step, shape.height - 1 - y)) * width
+    return (
+        (row - min(step, y)) * width,
+        row * width,
+        (row + min(step, shape.height - 1 - y)) * width,
+    )
 
 
 @inline
