@@ -12,15 +12,13 @@ from datasets.made_up import blobs
 from datasets.made_up.scenes import log_uniform
 
 SHARES = {
-    "bowl_grey": 0.25,
-    "bowl_stained": 0.17,
-    "clinical_nuclei": 0.06,
+    "bowl_grey": 0.24,
+    "bowl_stained": 0.2,
+    "clinical_nuclei": 0.05,
     "sections": 0.07,
-    "ovarian": 0.05,
-    "powder": 0.03,
-    "precipitates": 0.015,
-    "fibroblasts": 0.015,
-    "made up": 0.3,
+    "ovarian": 0.09,
+    "powder": 0.02,
+    "made up": 0.29,
     "blank": 0.04,
 }
 SETS = list(SHARES)[:-2]

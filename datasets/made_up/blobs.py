@@ -76,6 +76,9 @@ def blobs(rng, shape, diameter):
         body = ndimage.distance_transform_edt(~is_inside) < reach
         around += rng.uniform(0.1, 0.7) * body * (1 + 0.2 * grain)
     picture = objects + around * (1 - is_inside * rng.uniform(0, 1))
+    if rng.random() < 0.1:  # Phase contrast: a halo, and a middle that fades to the backdrop.
+        shade = ndimage.gaussian_filter(picture, diameter * rng.uniform(0.07, 0.25))
+        picture = 2 * (picture - rng.uniform(0.7, 1) * shade)
     return ndimage.gaussian_filter(
         picture, max(diameter * log_uniform(rng, 0.01, 0.09), 0.5)
     ), labels
@@ -87,7 +90,7 @@ def _clutter(rng, shape, diameter):
     fibres = np.exp(-((field(rng, shape, diameter * log_uniform(rng, 0.3, 2)) * 8) ** 2))
     dust = field(rng, shape, diameter * log_uniform(rng, 0.03, 0.07)) > rng.uniform(2.7, 3.7)
     return (
-        _sometimes(rng, 0.6, 0, 0.12) * texture
+        _sometimes(rng, 0.6, 0, 0.5) ** 2 * texture
         + _sometimes(rng, 0.25, -0.25, 0.35) * fibres
         + _sometimes(rng, 0.3, -0.5, 1.5) * dust
     )
@@ -118,6 +121,8 @@ def degraded(rng, picture, diameter, contrast):
         rng, 0.2 if len(shape) == 2 else 0.8, 0, 0.16
     )  # As along the depth of a stack.
     picture = ndimage.gaussian_filter(picture, (*blur * diameter, 0))
+    if stroma := _sometimes(rng, 0.15, 0.05, 0.2):
+        picture += stroma * field(rng, shape, diameter * log_uniform(rng, 0.06, 0.25))[..., None]
     if gain := _sometimes(rng, 0.4, 0, 0.5):
         picture *= np.exp(gain * field(rng, shape, diameter * log_uniform(rng, 1, 5)))[..., None]
     if haze := _sometimes(rng, 0.5, 0, 0.6):

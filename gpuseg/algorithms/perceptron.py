@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuseg.backend import HostArray, jit, simd
-from gpuseg.backend.simd import LANES, load, splat, store
+from gpuseg.backend.simd import LANES, fma, load, splat, store
 
 
 def apply(weights: HostArray, units: tuple[int, ...], values: HostArray) -> HostArray:
@@ -26,7 +26,7 @@ def layer(weights: HostArray, inputs: HostArray, outputs: HostArray, least: floa
         c, d = splat(weights[at + two]), splat(weights[at + three])
         for i in range(count):
             x, at = load(inputs, i * LANES), np.uint64(i * units + unit)
-            a, b = a + weights[at] * x, b + weights[at + one] * x
-            c, d = c + weights[at + two] * x, d + weights[at + three] * x
+            a, b = fma(weights[at], x, a), fma(weights[at + one], x, b)
+            c, d = fma(weights[at + two], x, c), fma(weights[at + three], x, d)
         for i, total in enumerate((a, b, c, d)):
             store(outputs, (unit + i) * LANES, simd.maximum(total, least))

@@ -12,6 +12,7 @@ import numpy as np
 from gpuseg.algorithms.objects.kernels import classifier
 from gpuseg.algorithms.objects.kernels.classifier import Weights
 from gpuseg.algorithms.objects.kernels.enlarging import enlarge
+from gpuseg.algorithms.objects.kernels.windows import MEAN, filtered
 from gpuseg.algorithms.objects.light import MAX_CHANNELS, Light
 from gpuseg.algorithms.objects.parting import part
 from gpuseg.algorithms.objects.survey import Appearance
@@ -90,7 +91,14 @@ def insides_and_cores(
             slices = arrays.contiguous(backend, backend.xp.moveaxis(grey, axis, 0))
             total += backend.xp.moveaxis(_maps(backend, slices, weights), 1, 1 + axis)
         total /= np.float32(3)
+        total[1] = _blurred(backend, total[1])  # Neighbouring slices disagree on where a core is.
     return total
+
+
+def _blurred(backend: Backend, volume: DeviceArray) -> DeviceArray:
+    slices, depths = filtered(backend, volume, 1, MEAN), np.arange(len(volume))
+    above, below = (backend.xp.asarray((depths + n).clip(0, depths[-1])) for n in (-1, 1))
+    return (slices.take(above, axis=0) + slices.take(below, axis=0) + slices + slices) / np.float32(4)
 
 
 def _maps(backend: Backend, grey: DeviceArray, weights: Weights) -> DeviceArray:

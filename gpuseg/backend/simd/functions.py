@@ -46,6 +46,11 @@ def _sqrt(context: Any, values: Any) -> Any:
     return lanes_type(lanes_type), lowering(llvm_function("sqrt"))
 
 
+def _fma(context: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return ``a * b + c``, rounded once, as CUDA's ``fmaf`` does."""
+    return lanes_type(a, b, c), lowering(llvm_function("fma"))
+
+
 def _any_lane(context: Any, mask: Any) -> Any:
     def emit(builder: Any, bits: Any) -> Any:
         word = ir.IntType(LANES)
@@ -98,6 +103,7 @@ splat: Callable[[Lanes | float], Lanes] = intrinsic(_splat)
 lane_numbers: Callable[[], Lanes] = intrinsic(_lane_numbers)
 where: Callable[[LaneMask, Lanes | float, Lanes | float], Lanes] = intrinsic(_where)
 sqrt: Callable[[Lanes], Lanes] = intrinsic(_sqrt)
+fma: Callable[[Lanes | float, Lanes, Lanes], Lanes] = intrinsic(_fma)
 any_lane: Callable[[LaneMask], bool] = intrinsic(_any_lane)
 total: Callable[[Lanes], float] = intrinsic(_total)
 _round_down: Callable[[Lanes], Lanes] = intrinsic(_floor)

@@ -89,10 +89,10 @@ def _comparison(sign: str) -> Callable[..., Any]:
 
 
 def llvm_function(name: str) -> Callable[..., Any]:
-    def emit(builder: Any, value: Any) -> Any:
-        kind = ir.FunctionType(FLOATS, [FLOATS])
+    def emit(builder: Any, *values: Any) -> Any:
+        kind = ir.FunctionType(FLOATS, [FLOATS] * len(values))
         function = builder.module.declare_intrinsic(f"llvm.{name}.v{LANES}f32", fnty=kind)
-        return builder.call(function, [value])
+        return builder.call(function, values)
 
     return emit
 

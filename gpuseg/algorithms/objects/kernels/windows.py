@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, ceil_div, inline, jit, simd
+from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, ceil_div, inline, jit, simd, u64
 from gpuseg.backend.simd import LANES, Lanes, load, load_part, where
 from gpuseg.imaging.grid import Shape, lanes_origin
 
@@ -37,23 +37,24 @@ def item_count(shape: Shape) -> int:
     return shape.depth * shape.height * ceil_div(shape.width, LANES)
 
 
-@jit
-def _near_an_end(plane: HostArray, line: int, x: int, width: int) -> Lanes:
-    columns = simd.lane_numbers() + x
-    values = where(columns < 0, plane[line], load_part(plane, line + x, -x, width - x))
-    return where(columns >= width, plane[line + width - 1], values)
-
-
 @inline
 def row_of(plane: HostArray, line: int, x: int, step: int, width: int) -> Row:
     """Return the pixels from `x` on, and those a `step` to each side, of the row at `line`."""
-    if step <= x <= width - step - LANES:
-        return load(plane, line + x - step), load(plane, line + x), load(plane, line + x + step)
-    return (
-        _near_an_end(plane, line, x - step, width),
-        _near_an_end(plane, line, x, width),
-        _near_an_end(plane, line, x + step, width),
-    )
+    at = line + x
+    if step <= at <= len(plane) - step - LANES:
+        left, middle, right = load(plane, at - step), load(plane, at), load(plane, at + step)
+    else:
+        left, middle, right = _within(plane, at - step), _within(plane, at), _within(plane, at + step)
+    if not step <= x <= width - step - LANES:
+        columns = simd.lane_numbers()
+        left = where(columns < step - x, plane[u64(line)], left)
+        right = where(columns < width - step - x, right, plane[u64(line + width - 1)])
+    return left, middle, right
+
+
+@jit
+def _within(plane: HostArray, at: int) -> Lanes:
+    return load_part(plane, at, -at, len(plane) - at)
 
 
 @inline
