@@ -128,7 +128,7 @@ MEANS = (
     ],
 )
 ONE_NUMPY_PASS = "`abs(a - b).sum()`", lambda i: abs(i.alpha - i.mask).sum()
-SCORES = [name for name in metrics.__all__ if name not in ("sad", "mse")]
+SCORES = [name for name in metrics.__all__ if name not in ("sad", "mse", "ObjectScores")]
 
 # Each name has our call, and the peer's name and call.
 CALLS = {

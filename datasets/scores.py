@@ -33,10 +33,8 @@ def recall(pairs):
     """Return the share of objects that one region matches at IoU 0.5, and the regions for each."""
     matched = objects = regions = 0
     for labels, truth in pairs:
-        table = overlaps(labels, truth).tocoo()
-        ours, theirs = table.sum(axis=1), table.sum(axis=0)
-        iou = table.data / (ours[table.row] + theirs[table.col] - table.data)
-        matched += np.count_nonzero((iou > 0.5) & (table.col > 0))
-        objects += np.count_nonzero(theirs[1:])
-        regions += np.count_nonzero(ours)
+        count = np.count_nonzero(np.unique(truth))
+        matched += round(count * metrics.object_scores(labels + 1, truth, device="cpu").recall)
+        objects += count
+        regions += len(np.unique(labels))
     return matched / objects, regions / objects

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,9 +11,12 @@ import sklearn.metrics
 from datasets import bsds500, folders
 from datasets.scores import official
 from gpuseg import io, metrics
+from gpuseg.io.writing import write_array
 
 PARTITION_SCORES = [
-    getattr(metrics, name) for name in metrics.__all__ if name not in ("sad", "mse")
+    getattr(metrics, name)
+    for name in metrics.__all__
+    if name not in ("sad", "mse", "object_scores", "ObjectScores")
 ]
 OFFICIAL = [  # PRI, VI and covering, from BSDS500's own benchmark.
     (0.826926, 1.54088, 0.620023),
@@ -110,6 +114,57 @@ def test_bad_truths_are_refused(truths, message):
 def test_many_regions_need_no_dense_table():
     labels = np.arange(600_000) // 3
     assert metrics.segmentation_accuracy(labels, np.roll(labels, 1)) == pytest.approx(2 / 3)
+
+
+def plain_object_scores(labels, truth, threshold):
+    ours, theirs = ([each == n for n in np.unique(each[each > 0])] for each in (labels, truth))
+    iou = np.array([[(a & b).sum() / (a | b).sum() for b in theirs] for a in ours])
+    gain = (iou > threshold) * (iou.size + iou)
+    iou = iou[scipy.optimize.linear_sum_assignment(gain, maximize=True)]
+    count, total = (iou > threshold).sum(), iou[iou > threshold].sum()
+    f1 = 2 * count / (len(ours) + len(theirs))
+    return count / len(ours), count / len(theirs), f1, total / max(count, 1)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_object_scores_agree_with_a_plain_reference(device, seed):
+    a, b = (each.reshape((3, 9, 8) if seed % 2 else each.shape) for each in random_pair(seed))
+    b = (b + (seed == 4)) * (2**40 if seed > 2 else 1)  # Also with no background, and sparse.
+    for threshold in 0, 0.08, 0.5, 0.75:
+        found = metrics.object_scores(a, b, iou_threshold=threshold, device=device)
+        assert found == pytest.approx(plain_object_scores(a, b, threshold))
+
+
+@pytest.mark.parametrize(
+    ("labels", "truth", "expected"),
+    [
+        ([0, 0], [0, 0], (1, 1, 1, 1)),
+        ([0, 0], [0, 1], (0, 0, 0, 0)),
+        ([0, 1], [0, 0], (0, 0, 0, 0)),
+        ([1, 0], [1, 1], (0, 0, 0, 0)),  # Exactly a half is no match.
+        ([-1, -1, 5], [1, 1, 2], (1, 0.5, 2 / 3, 1)),
+        (np.ma.masked_equal([9, 9, 5], 9), [1, 1, 2], (1, 0.5, 2 / 3, 1)),
+        ([1, 2, 2, 2, 3], [1, 0, -1, -1, -1], (1, 1, 1, 1)),  # Mostly unlabelled, so not false.
+        ([1, 2, 2, 2], [1, 0, 0, -1], (0.5, 1, 2 / 3, 1)),
+        ([1, 1, 1], [1, -1, -1], (1, 1, 1, 1)),
+        ([1, 1, 0], [[1, 1, 0], [1, 1, 2]], (1, 2 / 3, 0.8, 1)),
+    ],
+)
+def test_object_scores_of_empty_and_unlabelled_parts(labels, truth, expected):
+    assert metrics.object_scores(labels, truth) == pytest.approx(expected)
+    if np.ndim(truth) == 1:
+        found = metrics.object_scores(labels, np.abs(truth), mask=np.array(truth) >= 0)
+        assert found == pytest.approx(expected)
+
+
+def test_the_score_command_counts_objects_on_a_background_of_nodata(command):
+    for name, row in ("labels", [1, 1, 0, 0, 2, 0, 3]), ("truth", [1, 1, 1, 2, 0, 0, 0]):
+        write_array(Path(f"{name}.tif"), np.int32([row]), None, nodata=0)
+        assert np.ma.is_masked(io.read_labels(f"{name}.tif"))
+    scores = json.loads(command("score labels.tif truth.tif --json"))
+    found = [scores[f"object_{name}"] for name in metrics.ObjectScores._fields]
+    assert found == pytest.approx([1 / 3, 1 / 2, 0.4, 2 / 3])
+    assert "object_f1: 0.0" in command("score labels.tif truth.tif --iou-threshold 0.7")
 
 
 def test_matte_errors_cover_the_unknown_area(device):

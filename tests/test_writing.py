@@ -189,7 +189,8 @@ def test_score_leaves_out_nodata(command, name, start):
     np.save("l.npy", np.asarray(Image.open(name)))
     lines = f"{name} t.tif", "l.npy whole.tif --mask m.tif", "l.npy whole.tif"
     ours, masked, whole = (json.loads(command(f"score {line} --json")) for line in lines)
-    assert ours == masked != whole
+    assert all(ours[key] == masked[key] for key in ours if not key.startswith("object"))
+    assert ours["covering"] != whole["covering"]
 
 
 @pytest.mark.parametrize("is_chunked", [False, True])

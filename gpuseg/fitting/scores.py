@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 
 from gpuseg.backend import HostArray
 from gpuseg.fitting.examples import LabelledGraph, after_rounds, membership
+from gpuseg.metrics.overlap import Overlap
 
 THRESHOLDS = np.linspace(-2, 2, 17)
 AT_ZERO = len(THRESHOLDS) // 2
@@ -43,7 +44,7 @@ def panoptic_quality(parts: Sequence[HostArray]) -> HostArray:
 def _tally(overlaps: csr_array, areas: HostArray) -> tuple[float, float]:
     """Return the matches' total IoU, and the mean of the numbers of regions and of objects."""
     ours, theirs, table = overlaps.sum(axis=1), overlaps.sum(axis=0), overlaps.tocoo()
-    iou = table.data / (ours[table.row] + theirs[table.col] - table.data + 1e-9)
+    iou = Overlap(table.row, table.col, table.data).iou
     is_match = (iou > 0.5) & (table.col > 0)
     on_backdrop = np.bincount(table.row, table.data * (table.col == 0), len(ours))
     counts = np.where(2 * on_backdrop > ours, _ON_BACKDROP, 1) * (2 * ours > areas)

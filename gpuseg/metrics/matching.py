@@ -10,7 +10,6 @@ import numpy as np
 
 from gpuseg.backend import HostArray, i64, jit
 from gpuseg.backend.cpu import CHUNK_COST
-from gpuseg.metrics.overlap import Overlap
 
 
 class _Costs(NamedTuple):
@@ -32,14 +31,14 @@ class _Columns(NamedTuple):
     via: HostArray  # by this entry.
 
 
-def best_matching_size(overlap: Overlap) -> int:
-    """Return the most pixels that matched pairs can share."""
-    rows = int(overlap.segment.max()) + 1
-    truths = int(overlap.truth.max()) + 1
+def best_matching(segment: HostArray, truth: HostArray, weight: HostArray) -> HostArray:
+    """Return the places of the pairs in the matching whose total int64 `weight` is greatest."""
+    rows = int(segment.max()) + 1
+    truths = int(truth.max()) + 1
     # Each row gets a column of its own, to stay unmatched in.
-    row = np.concatenate([overlap.segment, np.arange(rows)])
-    column = np.concatenate([overlap.truth, truths + np.arange(rows)])
-    cost = np.concatenate([-overlap.size, np.zeros(rows, np.int64)])
+    row = np.concatenate([segment, np.arange(rows)])
+    column = np.concatenate([truth, truths + np.arange(rows)])
+    cost = np.concatenate([-weight, np.zeros(rows, np.int64)])
     order = np.argsort(row, kind="stable")
     indptr = np.searchsorted(row[order], np.arange(rows + 1))
     costs = _Costs(indptr, row[order], column[order], cost[order])
@@ -51,7 +50,8 @@ def best_matching_size(overlap: Overlap) -> int:
     done = 0
     while done < rows:  # Python answers Ctrl-C between the calls.
         done = _assign(done, costs, columns, chosen)
-    return -int(costs.cost[chosen].sum())
+    pairs = order[chosen]
+    return pairs[pairs < len(weight)]
 
 
 @jit

@@ -47,6 +47,21 @@ class Overlap:
     def truth_areas(self) -> HostArray:
         return np.bincount(self.truth, self.size).astype(np.int64)
 
+    @property
+    def iou(self) -> HostArray:
+        """Each entry's intersection over union."""
+        both = self.segment_areas[self.segment] + self.truth_areas[self.truth]
+        return np.asarray(self.size / (both - self.size))
+
+    def labelled(self) -> "Overlap":
+        """Return the entries in which neither side is 0."""
+        valid = (self.segment > 0) & (self.truth > 0)
+        if not valid.any():
+            raise ValueError(
+                "there is nothing to score: every pixel is masked or has a negative label"
+            )
+        return Overlap(self.segment[valid], self.truth[valid], self.size[valid])
+
 
 @with_fallback
 def overlaps(
@@ -56,14 +71,14 @@ def overlaps(
     with device_context(labels, device) as context:
         ours, our_labels = validate_labels(context, labels, 0, mask)
         found = []
-        for truth in _each_truth(truths, ours.shape):
+        for truth in each_truth(truths, ours.shape):
             theirs, their_labels = validate_labels(context, truth, 0, name="truths")
             count = max(our_labels.size, their_labels.size)
-            found.append(_overlap(context.backend, ours, theirs, count))
+            found.append(contingency(context.backend, ours, theirs, count).labelled())
         return found
 
 
-def _each_truth(truths: Any, shape: tuple[int, ...]) -> Iterator[InputArray]:
+def each_truth(truths: Any, shape: tuple[int, ...]) -> Iterator[InputArray]:
     if isinstance(truths, (list, tuple)):
         several = not truths or len(shape_of(truths[0])) >= len(shape)
     else:
@@ -78,8 +93,8 @@ def _each_truth(truths: Any, shape: tuple[int, ...]) -> Iterator[InputArray]:
         yield truth
 
 
-def _overlap(backend: Backend, a: DeviceArray, b: DeviceArray, count: int) -> Overlap:
-    """Count by runs of pixels, of which a segmentation has few."""
+def contingency(backend: Backend, a: DeviceArray, b: DeviceArray, count: int) -> Overlap:
+    """Count by runs of pixels, of which a segmentation has few. Ids rise by 1, so -1 becomes 0."""
     xp = backend.xp
     a = a.reshape(-1)
     b = b.reshape(-1)
@@ -89,14 +104,10 @@ def _overlap(backend: Backend, a: DeviceArray, b: DeviceArray, count: int) -> Ov
     ends = flatnonzero(backend, is_end)
     lengths = ends + 1.0
     lengths[1:] -= ends[:-1] + 1
-    a, b = (segment_ops.gather(backend, ends, ids) + 1 for ids in (a, b))  # Zero is left out.
+    a, b = (segment_ops.gather(backend, ends, ids) + 1 for ids in (a, b))
     pairs = group_pairs(backend, a, b, count + 1)
     size = segment_ops.segment_sum(backend, pairs.place, pairs.a.size, lengths).astype(np.int64)
-    segment, truth, sizes = backend.all_to_host(pairs.a, pairs.b, size)
-    valid = (segment > 0) & (truth > 0)
-    if not valid.any():
-        raise ValueError("there is nothing to score: every pixel is masked or has a negative label")
-    return Overlap(segment[valid], truth[valid], sizes[valid])
+    return Overlap(*backend.all_to_host(pairs.a, pairs.b, size))
 
 
 @_cuda.cpu_impl

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from gpuseg.backend import Device, InputArray
-from gpuseg.metrics.matching import best_matching_size
+from gpuseg.metrics.matching import best_matching
 from gpuseg.metrics.overlap import Overlap, Truths, overlaps
 from gpuseg.parameters.declaration import Bounds, validated
 
@@ -173,9 +173,8 @@ def covering(
     covered = total = 0.0
     for overlap in overlaps(labels, truths, mask, device):
         truth_areas = overlap.truth_areas
-        union = overlap.segment_areas[overlap.segment] + truth_areas[overlap.truth] - overlap.size
         best = np.zeros(truth_areas.size)
-        np.maximum.at(best, overlap.truth, overlap.size / union)
+        np.maximum.at(best, overlap.truth, overlap.iou)
         covered += float((best * truth_areas).sum())
         total += overlap.total
     return covered / total
@@ -235,5 +234,9 @@ def segmentation_accuracy(
     float
         The mean over the truths, from 0 to 1. 1 is perfect.
     """
-    tables = overlaps(labels, truths, mask, device)
-    return fmean(best_matching_size(overlap) / overlap.total for overlap in tables)
+
+    def score(overlap: Overlap) -> float:
+        pairs = best_matching(overlap.segment, overlap.truth, overlap.size)
+        return int(overlap.size[pairs].sum()) / overlap.total
+
+    return fmean(map(score, overlaps(labels, truths, mask, device)))

@@ -117,7 +117,7 @@ def grid_calls(rng, shape):
             yield call("regions.merge", labels, image, n_regions=2, by=by, **last, **more)
         for whole in (False, True):
             yield call("regions.snap", labels, image / np.float32(255), whole=whole, **last, **more)
-        for name in sorted(set(gpuseg.metrics.__all__) - {"mse", "sad"}):
+        for name in sorted(set(gpuseg.metrics.__all__) - {"mse", "sad", "ObjectScores"}):
             yield call(f"metrics.{name}", labels, heights, **more)
         if len(shape) == 2:
             yield from scene_calls(image, heights, last | more)
