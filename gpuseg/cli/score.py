@@ -45,9 +45,7 @@ def score(
         theirs += io.read_truths(path) if is_several else [companions.read_labels(path, job)]
     valid = None if mask is None else companions.read_mask(mask, job)
     # A file of objects often calls its background nodata, and false objects there must count.
-    outlined = [
-        np.ma.array(each, mask=np.ma.getmask(each) & (np.asarray(each) != 0)) for each in theirs
-    ]
+    outlined = [np.ma.where(np.ma.getdata(each) == 0, 0, each) for each in theirs]
     matches = metrics.object_scores(
         ours, outlined, iou_threshold=iou_threshold, mask=valid, device=device
     )
