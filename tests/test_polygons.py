@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage
 
 import gpuseg
 from datasets import photos
@@ -42,7 +43,7 @@ def check(path, labels, place):
     from rasterio import features
 
     crs, shapes, fields = read(path)
-    assert_array_equal(fields["label"], np.unique(labels.filled(0))[1:])
+    assert_array_equal(fields["label"], np.setdiff1d(labels.filled(0), 0))
     assert all(shape.is_valid and shape.geom_type == "MultiPolygon" for shape in shapes)
     numbered = zip(shapes, range(1, len(shapes) + 1), strict=True)
     burnt = features.rasterize(numbered, labels.shape, transform=place["transform"])
@@ -215,3 +216,69 @@ def test_a_speckled_map_in_chunks_has_the_same_polygons(labels, da, seed):
         check(name, speckle, files.utm())
     whole, chunks = (read(name)[1] for name in ("whole.gpkg", "chunks.gpkg"))
     assert [len(each.geoms) for each in whole] == [len(each.geoms) for each in chunks]
+
+
+def patchwork(seed):
+    """Return labels with holes, corner contacts and, for an even seed, a background."""
+    rng = np.random.default_rng(seed)
+    blur = (0, 0.7, 2.5)[seed % 3]
+    noise = ndimage.gaussian_filter(rng.random((4, *PHOTO.shape[:2])), (0, blur, blur))
+    return np.ma.MaskedArray(noise.argmax(axis=0) + seed % 2)
+
+
+def check_coverage(shapes):
+    import shapely
+    from rasterio import warp
+
+    def moved(points):
+        return np.transpose(warp.transform(files.utm()["crs"], "EPSG:4326", *points.T))
+
+    for each in shapes, shapely.transform(shapes, moved):
+        assert shapely.is_valid(each).all()
+        assert shapely.coverage_is_valid(each)
+
+
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_polygons_form_a_coverage_in_any_projection(labels, da, seed):
+    given, name = patchwork(seed), "out.gpkg" if seed % 3 else "out.geojson"
+    io.write_polygons(name, da.from_array(given, (23, 31)) if seed > 2 else given, like="scene.tif")
+    check(name, given, files.utm())
+    check_coverage(read(name)[1])
+
+
+def test_a_long_edge_bends_with_the_vertices_beside_it(labels):
+    from rasterio import Affine
+
+    strip = np.ones((3, 9000), np.uint8)
+    strip[1, 4500] = 2
+    files.save_raster("s.tif", strip, files.utm() | {"transform": Affine(10, 0, 5e5, 0, -10, 6e6)})
+    io.write_polygons("out.gpkg", strip, like="s.tif")
+    check_coverage(read("out.gpkg")[1])
+
+
+@pytest.mark.parametrize("seed", range(1, 6))
+def test_simplifying_leaves_no_gap_and_loses_no_part(labels, da, seed):
+    import shapely
+
+    given = patchwork(seed)[:30, :40]
+    io.write_polygons("exact.gpkg", given)
+    io.write_polygons("out.geojson", da.from_array(given, 17) if seed > 3 else given, simplify=seed)
+    exact, simple = read("exact.gpkg")[1], read("out.geojson")[1]
+    assert shapely.is_valid(simple).all()
+    assert shapely.coverage_is_valid(simple)
+    assert_array_equal(shapely.get_num_geometries(simple), shapely.get_num_geometries(exact))
+    assert shapely.get_num_coordinates(simple).sum() < shapely.get_num_coordinates(exact).sum()
+    if seed % 2:
+        assert shapely.union_all(simple).equals(shapely.box(0, 0, 40, 30))
+
+
+def test_the_command_straightens_a_stepped_edge(command, labels):
+    io.write_labels("labels.tif", 1 + np.tri(40, 60, 10, int))
+    command("polygons labels.tif -o out.gpkg --simplify 2")
+    _, shapes, fields = read("out.gpkg")
+    assert max(len(shape.geoms[0].exterior.coords) for shape in shapes) < 8
+    assert_allclose([shape.area for shape in shapes], fields["area"], rtol=0.03)
+    with pytest.raises(ValueError, match="simplify must be at least 0"):
+        io.write_polygons("out.gpkg", labels, simplify=-1)
+    io.write_polygons("out.gpkg", 0 * labels, simplify=2)
+    assert len(read("out.gpkg")[1]) == 0

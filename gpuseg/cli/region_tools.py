@@ -71,12 +71,15 @@ def polygons(
     layer: Annotated[
         str | None, Option(help="The layer to add or replace. Default: the file's name.")
     ] = None,
+    simplify: Annotated[
+        float, Option(help="Straighten bends of up to about this many pixels, along shared edges.")
+    ] = 0,
 ) -> None:
     """Write each region, with its measurements, to GeoPackage or GeoJSON."""
 
     def work(job: Job, pixels: HostOrDask, reading: dict[str, Any]) -> Write:
         labels, place, table = _measured(batch, job, pixels, reading, image, own, start_label)
-        features = labels, on_map(place), table, start_label, layer
+        features = labels, on_map(place), table, start_label, layer, simplify
         return _counting(
             partial(write_features, job.outputs["output"], *features), len(table.label)
         )

@@ -10,14 +10,24 @@ import numpy as np
 from gpuseg.backend import HostArray, InputArray, computed, device_context, is_dask
 from gpuseg.imaging.inputs.label_images import validate_label_image
 
+_LONGEST_EDGE = 64  # In pixels. Reprojection would take a long edge across the vertices beside it.
+_LINE = 1 << 32  # A point's key is its line of the grid times this, plus its place along the line.
+
 
 class Outlines:
-    """A MultiPolygon for each label, with columns for x and rows for y. Tiles are read twice."""
+    """A MultiPolygon for each label, with columns for x and rows for y. Tiles are read twice.
+
+    They form a coverage: neighbours have the same vertices along the edges that they share.
+    """
 
     def __init__(self, labels: InputArray, start_label: int) -> None:
         self._tiles = _tiles(labels)
         self._indexed = lru_cache(1)(lambda number: _indexed(self._tiles[number][1], start_label))
-        found = [self._indexed(number)[1] for number in range(len(self._tiles))]
+        found, self._rims = [], []
+        for number, (corner, _) in enumerate(self._tiles):
+            ids, own = self._indexed(number)
+            found.append(own)
+            self._rims.append(_rim_vertices(ids) + corner)
         self.label, last_seen = np.unique(np.concatenate(found)[::-1], return_index=True)
         self._last_tile = np.repeat(np.arange(len(found)), list(map(len, found)))[::-1][last_seen]
 
@@ -26,10 +36,13 @@ class Outlines:
         import shapely
 
         corners = np.array([corner for corner, _ in self._tiles])
+        ends = corners + np.array([tile.shape[::-1] for _, tile in self._tiles])
         waiting: dict[int, list[Any]] = {}
         for number, corner in enumerate(corners):
             ids, own = self._indexed(number)
-            rows, regions = np.searchsorted(self.label, own), _traced(ids, corner)
+            is_near = ((corners <= ends[number]) & (ends >= corner)).all(axis=1)
+            rims = list(itertools.compress(self._rims, is_near))
+            rows, regions = np.searchsorted(self.label, own), _traced(ids, corner, rims)
             is_done = self._last_tile[rows] == number
             for i, row in enumerate(rows.tolist()):
                 if not is_done[i]:
@@ -39,6 +52,17 @@ class Outlines:
                         shapely.get_parts([*waiting.pop(row), regions[i]]), corners
                     )
             yield rows[is_done], regions[is_done]
+
+    def simplified(self, tolerance: float) -> tuple[HostArray, HostArray]:
+        """Return all the rows, and their outlines with each shared edge simplified once."""
+        import shapely
+
+        rows, regions = map(np.concatenate, zip(*self, strict=True))
+        # A vertex where polygons meet stays, so squares outside the picture pin its corners.
+        (left, top), tile = self._tiles[-1]
+        x, y = np.meshgrid([-1, left + tile.shape[1]], [-1, top + tile.shape[0]])
+        pinned = np.append(regions, shapely.box(x, y, x + 1, y + 1))
+        return rows, shapely.coverage_simplify(pinned, tolerance)[: len(rows)]
 
 
 def _tiles(labels: InputArray) -> list[tuple[tuple[int, ...], InputArray]]:
@@ -58,8 +82,50 @@ def _indexed(tile: InputArray, start_label: int) -> tuple[HostArray, HostArray]:
         return ids, label.astype(np.int64)
 
 
-def _traced(ids: HostArray, corner: HostArray) -> HostArray:
-    """Return a MultiPolygon for each id."""
+def _rim_vertices(ids: HostArray) -> HostArray:
+    """Return the x and y of the points on a tile's rim where the id changes."""
+    points = []
+    for plane, order in (ids, [0, 1]), (ids.T, [1, 0]):
+        side, along = np.nonzero(np.diff(plane[[0, -1]]))
+        points.append(np.column_stack([along + 1, side * len(plane)])[:, order])
+    return np.concatenate(points)
+
+
+def _noded(
+    points: HostArray, ring_ends: HostArray, others: list[HostArray]
+) -> tuple[HostArray, HostArray]:
+    """Return the rings with a vertex wherever an edge passes one of theirs, or of `others`.
+
+    GEOS can node lines too, but it cuts the rings apart, and takes far longer.
+    """
+    steps = np.diff(points, axis=0, append=points[-1:])
+    steps[ring_ends[1:] - 1] = 0
+    known = np.concatenate([points, *others])
+    edges, added = [], []
+    for axis in 0, 1:
+        along, line = known[:, axis], known[:, 1 - axis] * _LINE
+        own = np.flatnonzero(abs(steps[:, axis]) > 1)
+        marks = np.arange(along.min() // _LONGEST_EDGE, along.max() // _LONGEST_EDGE + 1)
+        keys = np.sort(
+            np.append(line + along, np.unique(line[own])[:, None] + marks * _LONGEST_EDGE)
+        )
+        keys = keys[np.diff(keys, prepend=-1) > 0]
+        start = line[own] + along[own]
+        first, last = np.searchsorted(keys, [start, start + steps[own, axis]])
+        counts = abs(last - first) - 1
+        edge = np.repeat(np.arange(len(own)), counts)
+        rank = np.arange(1, len(edge) + 1) - (np.cumsum(counts) - counts)[edge]
+        new = points[own[edge]]
+        new[:, axis] = keys[first[edge] + rank * np.sign(last - first)[edge]] % _LINE
+        edges.append(own[edge])
+        added.append(new)
+    after = np.concatenate(edges)
+    points = np.insert(points, after + 1, np.concatenate(added), axis=0)
+    return points, ring_ends + np.searchsorted(np.sort(after), ring_ends)
+
+
+def _traced(ids: HostArray, corner: HostArray, rims: list[HostArray]) -> HostArray:
+    """Return a MultiPolygon for each id. `rims` has the vertices of the tiles around."""
     import shapely
     from rasterio import Affine, features
 
@@ -74,9 +140,9 @@ def _traced(ids: HostArray, corner: HostArray) -> HostArray:
         owners.append(int(owner))
     if not owners:
         return np.empty(0, object)
-    offsets = np.array(ring_ends), np.array(polygon_ends)
+    points, ends = _noded(np.array(corners).astype(np.int64), np.array(ring_ends), rims)
     parts = shapely.from_ragged_array(
-        shapely.GeometryType.POLYGON, np.array(corners) - 0.5, offsets
+        shapely.GeometryType.POLYGON, points.astype(float), (ends, np.array(polygon_ends))
     )
     order = np.argsort(owners, kind="stable")
     return shapely.multipolygons(parts[order], indices=np.array(owners)[order])

@@ -24,6 +24,7 @@ from gpuseg.io.metadata import Like
 from gpuseg.io.outlines import Outlines
 from gpuseg.io.places import Place
 from gpuseg.io.writing import check_suffix, with_place
+from gpuseg.parameters import validation
 
 POLYGON_SUFFIXES = ".gpkg", ".geojson", ".json"
 
@@ -41,11 +42,13 @@ def write_polygons(
     *,
     start_label: int = 1,
     layer: str | None = None,
+    simplify: float = 0,
 ) -> None:
     """Write each region as one feature, to GeoPackage or GeoJSON.
 
     A feature is a valid MultiPolygon along the pixels' edges, with the field "label". Parts that
-    touch only at a corner, or not at all, are polygons of the same feature.
+    touch only at a corner, or not at all, are polygons of the same feature. Neighbours share their
+    vertices, so the features form a valid coverage.
 
     Parameters
     ----------
@@ -65,11 +68,15 @@ def write_polygons(
     layer : str
         The layer to add or replace. By default it is named after the file. A GeoPackage keeps its
         other layers.
+    simplify : float
+        Straighten bends of up to about this many pixels, with no gaps or overlaps. 2 removes the
+        pixels' steps. All the polygons are then held in memory.
     """
     check_suffix(path := Path(path), POLYGON_SUFFIXES)
     array, place = with_place(labels, like, "labels")
     is_own = is_data_array(labels) and like is None
-    write_features(path, array, place if is_own else on_map(place), table, start_label, layer)
+    place = place if is_own else on_map(place)
+    write_features(path, array, place, table, start_label, layer, simplify)
 
 
 def on_map(place: Place | None) -> Place | None:
@@ -84,9 +91,11 @@ def write_features(
     table: Any,
     start_label: int,
     layer: str | None,
+    simplify: float = 0,
 ) -> None:
     import shapely
 
+    simplify = validation.number("simplify", simplify, 0)
     if labels.ndim > 2 and max(labels.shape[:-2]) == 1:
         labels = labels.reshape(labels.shape[-2:])
     if labels.ndim != 2:
@@ -102,7 +111,7 @@ def write_features(
             shapely.orient_polygons(shapely.transform(regions, locate)),
             {name: column[rows] for name, column in fields.items()},
         )
-        for rows, regions in outlines
+        for rows, regions in ([outlines.simplified(simplify)] if simplify else outlines)
     )
     with replacing_file(path) as new:
         write(path, new, path.stem if layer is None else layer, crs, batches)
