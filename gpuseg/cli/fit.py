@@ -27,7 +27,7 @@ def fit(
     rng: Annotated[int, Option(help="Seeds the fit.")] = 0,
     as_json: options.Json = False,
 ) -> None:
-    """Fit a merger to labelled pictures, for the --merger of dpc and ncut."""
+    """Fit a merger to labelled pictures, for the --merger of objects, dpc and ncut."""
     files = [job.source for job in paths.plan(sources, {}, [])]
     if len(files) > 1 and not paths.is_folder(truth):
         raise ValueError(f"several pictures need a folder of truths, and {truth} is not one")

@@ -9,7 +9,8 @@ from typing import Any, Self, get_args
 
 import numpy as np
 
-from gpuseg.backend import InputArray, device_context
+from gpuseg.algorithms.objects import with_merger
+from gpuseg.backend import HostArray, InputArray, device_context
 from gpuseg.hierarchy.fitted_cost import FittedCost, Purpose
 from gpuseg.hierarchy.kernels.learned_cost import OFFSET, Layers, term_names
 from gpuseg.imaging.inputs import ChannelAxis
@@ -22,6 +23,7 @@ from gpuseg.parameters.declaration import validated
 _VERSION = 1
 _VERSION_KEY = "gpuseg_merger_version"
 _FOR_EACH_INPUT = "hidden", "skips", "lows", "highs"
+_BACKDROP = "backdrop_"  # Before the names of the second network's arrays.
 _FIELDS = "object_size", "bands", "working_diameter", "unit", "purpose", "score", "shipped_score"
 
 
@@ -29,7 +31,7 @@ _FIELDS = "object_size", "bands", "working_diameter", "unit", "purpose", "score"
 class Merger(FittedCost):
     """A merge cost for one kind of picture, with its scale and where to stop.
 
-    Make one with `fit` or `load`. Pass it as `merger` to `gpuseg.density_peaks`,
+    Make one with `fit` or `load`. Pass it as `merger` to `gpuseg.objects`, `gpuseg.density_peaks`,
     `gpuseg.normalized_cut`, `gpuseg.spectral.hierarchy` or `gpuseg.regions.merge`.
     """
 
@@ -108,10 +110,9 @@ class Merger(FittedCost):
         path : str or Path
             It gets plain arrays, in NumPy's NPZ format.
         """
-        layers = Layers.from_weights(self.weights)
-        is_read = layers.hidden.any(axis=1) | (layers.skips != 0)
-        arrays: dict[str, Any] = layers._asdict() | {"inputs": np.array(term_names())}
-        arrays |= {name: arrays[name][is_read] for name in (*_FOR_EACH_INPUT, "inputs")}
+        arrays = _named(self.weights, term_names())
+        if self.backdrop is not None:
+            arrays |= _named(self.backdrop, with_merger.term_names(), _BACKDROP)
         arrays |= {name: getattr(self, name) for name in _FIELDS} | {_VERSION_KEY: _VERSION}
         with replacing_file(Path(path)) as new, new.open("wb") as file:
             np.savez(file, **arrays)
@@ -141,14 +142,32 @@ class Merger(FittedCost):
 
     @classmethod
     def _from_arrays(cls, arrays: dict[str, Any]) -> Self:
-        weights = np.zeros(OFFSET + 1, np.float32)
-        rows = [term_names().index(name) for name in arrays["inputs"]]
-        for name, layer in Layers.from_weights(weights)._asdict().items():
-            place = rows if name in _FOR_EACH_INPUT else slice(None)
-            layer[place] = arrays[name].reshape(layer[place].shape)
-        found = cls(weights=weights, **{name: arrays[name].item() for name in _FIELDS})
+        fields = {name: arrays[name].item() for name in _FIELDS}
+        if any(name.startswith(_BACKDROP) for name in arrays):
+            fields["backdrop"] = _weights(arrays, with_merger.term_names(), _BACKDROP)
+        found = cls(weights=_weights(arrays, term_names()), **fields)
         sizes = found.object_size, found.working_diameter, found.unit, found.bands
-        is_sound = found.purpose in get_args(Purpose) and all(0 < n < math.inf for n in sizes)
-        if not (is_sound and np.isfinite(weights).all()):
+        if not (found.purpose in get_args(Purpose) and all(0 < n < math.inf for n in sizes)):
             raise ValueError("a value is out of range")
         return found
+
+
+def _named(weights: HostArray, terms: list[str], prefix: str = "") -> dict[str, Any]:
+    """Return a network's arrays, for those of its `terms` that it reads."""
+    layers = Layers.from_weights(weights)
+    rows = np.flatnonzero(layers.hidden.any(axis=1) | (layers.skips != 0))
+    arrays = layers._asdict() | {"inputs": np.array(terms)}
+    arrays |= {name: arrays[name][rows] for name in (*_FOR_EACH_INPUT, "inputs")}
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def _weights(arrays: dict[str, Any], terms: list[str], prefix: str = "") -> HostArray:
+    """Undo `_named`."""
+    weights = np.zeros(OFFSET + 1, np.float32)
+    rows = [terms.index(name) for name in arrays[prefix + "inputs"]]
+    for name, layer in Layers.from_weights(weights)._asdict().items():
+        place = rows if name in _FOR_EACH_INPUT else slice(None)
+        layer[place] = arrays[prefix + name].reshape(layer[place].shape)
+    if not np.isfinite(weights).all():
+        raise ValueError("a weight is not finite")
+    return weights

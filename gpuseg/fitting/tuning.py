@@ -14,6 +14,7 @@ from gpuseg.algorithms.dpc.algorithm import PixelPeaks
 from gpuseg.algorithms.ncut import api as ncut
 from gpuseg.backend import CpuBackend, DeviceContext, HostArray
 from gpuseg.fitting import network, scores
+from gpuseg.fitting.backdrop import fit_backdrop
 from gpuseg.fitting.examples import SPECTRAL_TERMS, Examples, LabelledGraph
 from gpuseg.fitting.truths import LabelledPicture, Window, usual_diameter
 from gpuseg.hierarchy.agglomeration import LearnedMethod
@@ -122,10 +123,15 @@ def tune(
     rival = max(start, usual, scene, key=lambda each: each.shipped[_best(each.shipped)])
     if rival.shipped[_best(rival.shipped)] > quality[_best(quality)] + _HALF_LOSS:
         cost, quality = rival.cost, rival.shipped
+        graphs = graphs if rival is start else rival.graphs
     weights = cost.weights.copy()
     weights[learned_cost.OFFSET] -= scores.THRESHOLDS[_best(quality)]
     before = max(each.shipped[scores.AT_ZERO] for each in (usual, scene))
-    return Tuned(replace(cost, weights=weights), float(quality[_best(quality)]), float(before))
+    cost = replace(cost, weights=weights)
+
+    # 5. Learn which of the regions that it leaves are backdrop.
+    cost = replace(cost, backdrop=fit_backdrop(graphs, cost, rng))
+    return Tuned(cost, float(quality[_best(quality)]), float(before))
 
 
 def _trials(

@@ -114,7 +114,7 @@ class LearnedMethod(ABC):
         left = graph.after(tree)
         while has_ribbons and len((more := ribbons.merges(left)).cost):
             tree, left = tree.followed_by(more), left.after(more)
-        return _LearnedDendrogram(merged, tree, left, weights, self.size_weight, scale)
+        return LearnedDendrogram(merged, tree, left, weights, self.size_weight, scale)
 
 
 class _Rounds(NamedTuple):
@@ -137,7 +137,7 @@ class _Rounds(NamedTuple):
 
 
 @dataclass
-class _LearnedDendrogram(Dendrogram):
+class LearnedDendrogram(Dendrogram):
     """The default cut needs neither the order of its merges nor those above it, so they wait."""
 
     in_rounds: _Rounds

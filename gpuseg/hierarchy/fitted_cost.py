@@ -22,6 +22,8 @@ class FittedCost:
     unit: float = field(repr=False)  # What the cost measures areas against, in objects' areas.
     purpose: Purpose = field(repr=False)
     weights: HostArray = field(repr=False)
+    # The network that tells backdrop from objects. The first files have none.
+    backdrop: HostArray | None = field(default=None, repr=False, kw_only=True)
 
 
 def _merger(name: str, value: Any) -> FittedCost:

@@ -1,8 +1,10 @@
 """The public function."""
 
+from functools import partial
+
 import numpy as np
 
-from gpuseg.algorithms.objects import algorithm
+from gpuseg.algorithms.objects import algorithm, with_merger
 from gpuseg.algorithms.objects.survey import survey
 from gpuseg.algorithms.registry import method
 from gpuseg.backend import ArrayT, Device, InputArray, device_context
@@ -61,13 +63,18 @@ def objects(
     """
     with device_context(image, device) as context:
         backend = context.backend
-        picture = validate_image(
-            context, image, channel_axis, data_range, mask, footprint=algorithm.footprint
-        )
+        if merger is None:
+            read = partial(validate_image, footprint=algorithm.footprint)
+        else:
+            read = with_merger.reader(merger, object_size)
+        picture = read(context, image, channel_axis, data_range, mask)
         start_label = validation.first_label(start_label, picture.size)
         steps = validation.voxel_spacing(spacing, len(picture.shape))
-        appearance = survey(backend, [picture], steps, object_size)
-        labels = algorithm.find(backend, picture, appearance, steps, (0,) * len(steps))
+        if merger is None:
+            appearance = survey(backend, [picture], steps, object_size)
+            labels = algorithm.find(backend, picture, appearance, steps, (0,) * len(steps))
+        else:
+            labels = with_merger.find(backend, picture, merger, object_size)
         if start_label != 1:
             labels += np.int32(start_label - 1)
         return context.from_backend(labels)
