@@ -1,12 +1,15 @@
 """How well a merge cost parts labelled pictures, at each of several thresholds."""
 
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from gpuseg.backend import HostArray
 from gpuseg.fitting.examples import LabelledGraph, after_rounds, membership
+from gpuseg.hierarchy.feature_graph import FeatureGraph
+from gpuseg.hierarchy.merge_tree import MergeTree
 from gpuseg.metrics.overlap import Overlap
 
 THRESHOLDS = np.linspace(-2, 2, 17)
@@ -16,11 +19,24 @@ _ON_BACKDROP = 0.1  # What a false region counts for there. Few truths outline e
 _MARGIN = 0.5  # Below the least threshold, for the rounds.
 
 
-def tallies(labelled: LabelledGraph, weights: HostArray, half: int) -> HostArray:
+class Merged(NamedTuple):
+    """A labelled picture's merges, up to the last of the `THRESHOLDS`."""
+
+    labelled: LabelledGraph
+    graph: FeatureGraph  # What the rounds leave.
+    groups: HostArray  # Each superpixel's node in it.
+    tree: MergeTree
+
+    @classmethod
+    def from_weights(cls, labelled: LabelledGraph, weights: HostArray) -> Self:
+        limits = labelled.scale.early_rounds._replace(max_cost=THRESHOLDS[0] - _MARGIN)
+        graph, groups = after_rounds(labelled.graph, weights, limits)
+        return cls(labelled, graph, groups, graph.merge_tree(weights, limits.unit, THRESHOLDS[-1]))
+
+
+def tallies(merged: Merged, half: int) -> HostArray:
     """Return (thresholds, 2) terms of `panoptic_quality`, for one `half` of the picture."""
-    limits = labelled.scale.early_rounds._replace(max_cost=THRESHOLDS[0] - _MARGIN)
-    graph, groups = after_rounds(labelled.graph, weights, limits)
-    tree = graph.merge_tree(weights, limits.unit, THRESHOLDS[-1])
+    labelled, _, groups, tree = merged
     is_scored = (2 * labelled.second_half > labelled.graph.areas) == half
     members = csr_array(membership(groups) * is_scored)
     table, areas = members @ labelled.overlaps[0], members @ labelled.graph.areas

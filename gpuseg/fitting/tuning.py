@@ -16,6 +16,7 @@ from gpuseg.backend import CpuBackend, DeviceContext, HostArray
 from gpuseg.fitting import network, scores
 from gpuseg.fitting.backdrop import fit_backdrop
 from gpuseg.fitting.examples import SPECTRAL_TERMS, Examples, LabelledGraph
+from gpuseg.fitting.scores import Merged
 from gpuseg.fitting.truths import LabelledPicture, Window, usual_diameter
 from gpuseg.hierarchy.agglomeration import LearnedMethod
 from gpuseg.hierarchy.fitted_cost import FittedCost, Purpose
@@ -71,16 +72,17 @@ class _Trial:
                     break
         return cls(cost, windows, [_labelled(context, *each, _PEAKS) for each in windows])
 
-    def quality(self, weights: Sequence[HostArray]) -> HostArray:
-        """Return the score at each threshold, with `weights` for each half."""
-        jobs = itertools.product(self.graphs, (0, 1))
+    def merged(self, weights: HostArray) -> list[Merged]:
         with CpuBackend() as host:
-            parts = host.map(lambda job: scores.tallies(job[0], weights[job[1]], job[1]), jobs)
-        return scores.panoptic_quality(parts)
+            return host.map(lambda graph: Merged.from_weights(graph, weights), self.graphs)
+
+    @cached_property
+    def shipped_merges(self) -> list[Merged]:
+        return self.merged(self.cost.weights)
 
     @cached_property
     def shipped(self) -> HostArray:
-        return self.quality(2 * [self.cost.weights])
+        return _quality(2 * [self.shipped_merges])
 
     @property
     def ceiling(self) -> float:
@@ -117,20 +119,20 @@ def tune(
     # 3. Score each half of the pictures by a fit on the other. The fits' mean is steadier than any.
     others = [fit(examples.where(examples.in_second_half != half)) for half in (0, 1)]
     cost = replace(start.cost, weights=(others[0] + others[1] + 2 * weights) / 4)
-    quality = start.quality(others)
+    halves = list(map(start.merged, others))
+    quality = _quality(halves)
 
     # 4. Keep a shipped cost if it does plainly better, and stop where the score is best.
     rival = max(start, usual, scene, key=lambda each: each.shipped[_best(each.shipped)])
     if rival.shipped[_best(rival.shipped)] > quality[_best(quality)] + _HALF_LOSS:
-        cost, quality = rival.cost, rival.shipped
-        graphs = graphs if rival is start else rival.graphs
-    weights = cost.weights.copy()
-    weights[learned_cost.OFFSET] -= scores.THRESHOLDS[_best(quality)]
+        cost, quality, halves = rival.cost, rival.shipped, [rival.shipped_merges]
+    weights, threshold = cost.weights.copy(), scores.THRESHOLDS[_best(quality)]
+    weights[learned_cost.OFFSET] -= threshold
     before = max(each.shipped[scores.AT_ZERO] for each in (usual, scene))
-    cost = replace(cost, weights=weights)
 
     # 5. Learn which of the regions that it leaves are backdrop.
-    cost = replace(cost, backdrop=fit_backdrop(graphs, cost, rng))
+    backdrop = fit_backdrop(itertools.chain(*halves), threshold, cost.bands, rng)
+    cost = replace(cost, weights=weights, backdrop=backdrop)
     return Tuned(cost, float(quality[_best(quality)]), float(before))
 
 
@@ -186,6 +188,12 @@ def _examples(
 
     with CpuBackend() as host:
         return host.map(draw, zip(graphs, rng.spawn(len(graphs)), strict=True), "gather")
+
+
+def _quality(halves: Sequence[Sequence[Merged]]) -> HostArray:
+    """Return the score at each threshold, with its own merges for each half."""
+    parts = [scores.tallies(each, half) for half in (0, 1) for each in halves[half]]
+    return scores.panoptic_quality(parts)
 
 
 def _best(quality: HostArray) -> int:
