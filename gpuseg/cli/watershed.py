@@ -27,22 +27,32 @@ def watershed(
     shared: Segmenting,
     own: dict[str, Any],
     markers: Annotated[
-        Path,
+        Path | None,
         Option(
             help="Seeds on black or transparency: labels, or strokes in a colour for each region. "
-            "If they all have one value, each connected seed is a region."
+            "If they all have one value, each connected seed is a region. Default: deep minima."
         ),
-    ],
+    ] = None,
+    invert: Annotated[
+        bool, Option("--invert", help="With --elevation, for dark walls or peaks such as crowns.")
+    ] = False,
 ) -> None:
+    if invert and not own["elevation"]:
+        raise ValueError("--invert applies only with --elevation")
+
     def segment(
         job: Job, image: HostOrDask, arguments: dict[str, Any]
     ) -> tuple[HostOrDask, Summary]:
-        seeds = _seeds_in(paths.companion(markers, job.source), job, shared.start_label)
+        seeds = None
+        if markers is not None:
+            seeds = _seeds_in(paths.companion(markers, job.source), job, shared.start_label)
+        if invert:
+            image = -image if image.dtype.kind == "f" else ~image
         labels = gpuseg.watershed(computed(image), seeds, **arguments)
         count = np.count_nonzero(np.unique(labels) != shared.start_label - 1)
         return labels, (f"{count} regions", {"regions": int(count)})
 
-    shared.run(batch, gpuseg.watershed, own, segment, also_read=[markers])
+    shared.run(batch, gpuseg.watershed, own, segment, also_read=[markers] if markers else [])
 
 
 def _seeds_in(path: Path, job: Job, start_label: int) -> HostOrDask:

@@ -210,7 +210,9 @@ class Watershed(MethodModule):
     def __init__(self, *args: Any, **keywords: Any) -> None:
         super().__init__(*args, **keywords)
 
-    def forward(self, images: Tensor, markers: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(
+        self, images: Tensor, markers: Tensor | None = None, mask: Tensor | None = None
+    ) -> Tensor:
         """Grow each image's regions.
 
         Parameters
@@ -223,7 +225,7 @@ class Watershed(MethodModule):
         Returns
         -------
         int32 Tensor, (N, H, W)
-            Each pixel's marker.
+            Each pixel's region.
         """
         return batching.stack(self._for_each(images, markers=markers, mask=mask))
 

@@ -102,6 +102,7 @@ CALLS = {
     "composite": partial(gpuseg.matting.composite, PHOTO / 255, MASK / 2, PHOTO[::-1] / 99),
     "watershed": partial(gpuseg.watershed, PHOTO // 8, LABELS > 4, connectivity=8, mask=MASK),
     "watershed elevation": partial(gpuseg.watershed, LABELS, PHOTO[..., 1] > 190, elevation=True),
+    "watershed minima": partial(gpuseg.watershed, PHOTO, mask=MASK),
     "watershed labels": partial(gpuseg.watershed, PHOTO, LABELS - 3, mask=MASK),
     "split": partial(regions.split, LABELS > 2, 8),
     "snap": partial(regions.snap, LABELS, PHOTO[..., 1] / 255),

@@ -101,6 +101,7 @@ def grid_calls(rng, shape):
             near = {"connectivity": connectivity, **more}
             yield call("felzenszwalb", image, **last, **near)
             yield call("watershed", image, labels == 1, sigma=1, spacing=spacing, **last, **near)
+            yield call("watershed", image, spacing=spacing, **last, **near)
             yield call("watershed", heights[..., None], labels, elevation=True, **last, **near)
             yield call("regions.connected", labels, **near)
             yield call("regions.adjacency", labels, image, edges=heights, **last, **near)

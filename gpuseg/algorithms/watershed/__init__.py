@@ -1,1 +1,1 @@
-"""The watershed from markers."""
+"""The watershed from markers, or from deep minima."""

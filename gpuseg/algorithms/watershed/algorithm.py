@@ -11,6 +11,8 @@ rounds: each tree with no marker takes its lightest edge, and floods to that wei
 weights tie, the regions are the minimum spanning forest of Cousty et al. (2009).
 """
 
+import math
+
 import numpy as np
 
 from gpuseg.algorithms.watershed.kernels import (
@@ -48,13 +50,8 @@ def grow(
     has_range: bool,
 ) -> DeviceArray:
     """Return each pixel's label."""
-    # Scaled to 0..1, equal steps between integers would round apart.
-    is_exact = picture.pixels.dtype.kind == "u" and picture.scale.is_shared and not has_range
-    if is_elevation or is_exact:
-        values = _stored_values(backend, picture)
-    else:
-        values = color.intensities(backend, picture, "f4")
-    values = smooth.gaussian(backend, values, tuple(sigma / step for step in spacing), picture.mask)
+    values, _ = values_of(backend, picture, is_elevation, has_range)
+    values = blurred(backend, values, sigma, spacing, picture.mask)
     graph = edges.weigh(backend, values, is_elevation, picture.mask, markers.is_seed, grid, spacing)
     del values
     flood(backend, graph)
@@ -70,16 +67,38 @@ def footprint(backend: Backend, grid: Grid, channels: int) -> float:
     return _BYTES_PER_PIXEL + 4 * channels + _BYTES_PER_EDGE[backend.kind] * len(grid.offsets)
 
 
-def _stored_values(backend: Backend, picture: Image) -> DeviceArray:
-    """Return the values, unclipped, from the one nearest zero: float32 is most precise there."""
-    xp, mask = backend.xp, picture.mask
-    pixels = picture.pixels
-    if pixels.dtype == np.float64:
+def blurred(
+    backend: Backend,
+    values: DeviceArray,
+    sigma: float,
+    spacing: tuple[float, ...],
+    mask: DeviceArray | None,
+) -> DeviceArray:
+    return smooth.gaussian(backend, values, tuple(sigma / step for step in spacing), mask)
+
+
+def values_of(
+    backend: Backend, picture: Image, is_elevation: bool, has_range: bool, normalize: bool = False
+) -> tuple[DeviceArray, float]:
+    """Return new float32 values, and what a unit of elevation or of intensity comes to in them.
+
+    Stored values are not clipped. To `normalize` them, as float64 always is, measures them from the
+    one nearest zero, where float32 is most precise, and scales them by a power of two.
+    """
+    xp, mask, pixels, scale = backend.xp, picture.mask, picture.pixels, picture.scale
+    # Scaled to 0..1, equal steps between integers would round apart.
+    if not (is_elevation or (pixels.dtype.kind == "u" and scale.is_shared and not has_range)):
+        return color.intensities(backend, picture, "f4"), 1.0
+    unit = 1.0 if is_elevation else float(scale.high[0, 0] - scale.low[0, 0])
+    if pixels.dtype != np.float64:
+        pixels = arrays.contiguous(backend, pixels, np.float32)
+    if normalize or pixels.dtype == np.float64:
         extremes = arrays.min_max(backend, pixels[None], None if mask is None else mask[None])
-        low, high = extremes[0, 0]
-        origin = np.clip(0, low, high) if low <= high else 0.0
+        low, high = extremes[..., 0].min(), extremes[..., 1].max()
+        origin = float(np.clip(0, low, high)) if low <= high else 0.0
+        gain = 2.0 ** -math.frexp(max(high - low, np.finfo(pixels.dtype).tiny))[1]
         pixels = pixels if mask is None else xp.where(mask[..., None], pixels, origin)
-        pixels = (pixels - origin) * 2.0 ** -np.frexp(max(high - low, 1e-300))[1]
+        pixels, unit = (pixels - origin) * gain, unit * gain
     values = arrays.contiguous(backend, pixels, np.float32)
     values = values.copy() if values is picture.pixels else values  # The blur overwrites it.
-    return values if mask is None else xp.where(mask[..., None], values, np.float32(0))
+    return values if mask is None else xp.where(mask[..., None], values, np.float32(0)), unit

@@ -1,7 +1,7 @@
 """Boruvka's rounds on the CPU: in strips of pixels, on all threads, and then on what they leave.
 
 A tree takes its lightest edge only if that stays within its strip, so the levels are the same. Node
-0 stands for all the markers, and the pixels follow it.
+0 is the source of the flood, and the pixels follow it. A level that is set is an edge to node 0.
 """
 
 from typing import Any, NamedTuple
@@ -79,9 +79,10 @@ def flood(backend: CpuBackend, graph: Any) -> None:
         _offer_links(start, stop, graph.weights, steps, offers)
         roots = forest.new_roots(1 + start, 1 + stop)
         roots = roots[: _join(roots, offers, forest)]
-        most = (stop - start + min(int(steps.max()), start)) * len(steps)
+        most = (stop - start + min(int(steps.max()), start)) * (len(steps) + 1)
         edges = _Edges(*np.empty((3, most), np.uint32))
-        count = _list_edges(start, stop, graph.weights, steps, forest.parent, edges)
+        sources = graph.levels[start : stop if graph.is_seed is None else start]
+        count = _list_edges(start, stop, graph.weights, steps, sources, forest.parent, edges)
         edges = _rounds(edges.first(count), roots, offers, forest)
         return _Edges(*map(np.copy, edges.first(_pass_on(start, edges))))
 
@@ -136,10 +137,19 @@ def _offer_links(
 
 @jit
 def _list_edges(
-    start: int, stop: int, weights: HostArray, steps: HostArray, parent: HostArray, edges: _Edges
+    start: int,
+    stop: int,
+    weights: HostArray,
+    steps: HostArray,
+    sources: HostArray,
+    parent: HostArray,
+    edges: _Edges,
 ) -> int:
-    """List the edges between the strip's trees, and then those that leave it, to lose any tie."""
+    """List the edges to node 0, those between the strip's trees, and those that leave it."""
     count = u64(0)
+    for i in range(len(sources)):
+        edges.a[count], edges.b[count], edges.weights[count] = parent[1 + start + i], 0, sources[i]
+        count += u64((edges.a[count] != 0) & (sources[i] != UNSET))
     for is_inner in (True, False):
         for d in range(len(steps)):
             step, own = max(steps[d], 0), weights[d]

@@ -1,4 +1,4 @@
-"""Boruvka's rounds on CUDA, over all the edges at once. Node 0 stands for all the markers."""
+"""Boruvka's rounds on CUDA, over all the edges at once. Node 0 is the source of the flood."""
 
 import numpy as np
 
@@ -13,7 +13,8 @@ _USUAL_ROUNDS = 6  # With a marker every few tens of pixels.
 
 def flood(backend: Backend, graph: WeightedGrid) -> None:
     xp, grid, weights = backend.xp, graph.grid, graph.weights
-    edges = xp.empty((weights.size, boruvka.EDGE_WORDS), np.int32)
+    rows = len(weights) + (graph.is_seed is None)
+    edges = xp.empty((rows * grid.size, boruvka.EDGE_WORDS), np.int32)
     counts, hooks = xp.empty(boruvka.COUNTS, np.int32), boruvka.Hooks.empty(backend, 1 + grid.size)
     backend.launch(
         _cuda["list_edges"],
@@ -22,6 +23,7 @@ def flood(backend: Backend, graph: WeightedGrid) -> None:
         steps=backend.constant(grid.steps),
         directions=len(grid.offsets),
         is_seed=graph.is_seed,
+        levels=graph.levels,
         list=edges,
         counts=counts,
         **hooks._asdict(),
@@ -29,4 +31,10 @@ def flood(backend: Backend, graph: WeightedGrid) -> None:
     boruvka.hook_all(
         backend, boruvka.EdgeList(edges, len(edges), counts, None), hooks, _USUAL_ROUNDS
     )
-    backend.launch(_cuda["read_levels"], grid.size, **hooks._asdict(), levels=graph.levels)
+    backend.launch(
+        _cuda["read_levels"],
+        grid.size,
+        **hooks._asdict(),
+        is_seed=graph.is_seed,
+        levels=graph.levels,
+    )

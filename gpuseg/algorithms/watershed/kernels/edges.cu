@@ -10,7 +10,8 @@ __global__ void weigh_edges(i64 count, const float* values, int channels, bool i
                             const float* gains, int directions, u32* weights, u32* levels) {
     i64 p = item();
     if (p >= count) return;
-    levels[p] = is_seed[p] ? sortable(is_elevation ? values[p] : 0) : ~0u;
+    bool is_source = is_seed ? is_seed[p] : !mask || mask[p];
+    levels[p] = is_source ? sortable(is_elevation ? values[p] : 0) : ~0u;
     for (int d = 0; d < directions; ++d) {
         i64 q = neighbor(shape, {(int)offsets[3 * d], (int)offsets[3 * d + 1], (int)offsets[3 * d + 2]}, p);
         bool exists = q >= 0 && (!mask || (mask[p] && mask[q]));
@@ -49,4 +50,9 @@ __global__ void choose_parents(i64 count, const u32* links, const u64* distances
         if (distance < nearest) nearest = distance, chosen = p + steps[link];
     }
     parent[p] = chosen;
+}
+
+__global__ void raise_levels(i64 count, const float* heights, float depth, const u32* floors, u32* levels) {
+    i64 p = item();
+    if (p < count) levels[p] = floors[p] == ~0u ? ~0u : max(sortable(heights[p] + depth), floors[p] + 1);
 }

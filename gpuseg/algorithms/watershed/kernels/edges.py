@@ -37,8 +37,8 @@ _cuda = CudaFile(__file__, Shape, Offset)
 class WeightedGrid(NamedTuple):
     grid: Grid
     weights: DeviceArray  # (directions, pixels); unset for an edge that the grid or the mask lacks.
-    is_seed: DeviceArray
-    levels: DeviceArray  # Unset where no marker's flood has come.
+    is_seed: DeviceArray | None  # Without markers, a flood starts at each pixel, from its level.
+    levels: DeviceArray  # Unset where no flood has come.
 
 
 class Plateaus(NamedTuple):
@@ -54,11 +54,11 @@ def weigh(
     values: DeviceArray,
     is_elevation: bool,
     mask: DeviceArray | None,
-    is_seed: DeviceArray,
+    is_seed: DeviceArray | None,
     grid: Grid,
     spacing: tuple[float, ...],
 ) -> WeightedGrid:
-    """Return the graph of float32 `values`, with the levels of the markers."""
+    """Return the graph of float32 `values`, with the levels of the markers, or of all pixels."""
     xp, directions = backend.xp, len(grid.offsets)
     weights, levels = xp.empty((directions, grid.size), np.uint32), xp.empty(grid.size, np.uint32)
     backend.launch(
@@ -78,6 +78,17 @@ def weigh(
         cost=directions,
     )
     return WeightedGrid(grid, weights, is_seed, levels)
+
+
+def raised(
+    backend: Backend, floors: DeviceArray, heights: DeviceArray, depth: float
+) -> DeviceArray:
+    """Return the levels that are `depth` above `floors`, which are those of `heights`."""
+    levels = backend.xp.empty_like(floors)
+    backend.launch(
+        raise_levels, floors.size, heights=heights, depth=depth, floors=floors, levels=levels
+    )
+    return levels
 
 
 def find_plateaus(backend: Backend, graph: WeightedGrid, spacing: tuple[float, ...]) -> Plateaus:
@@ -138,7 +149,7 @@ def weigh_edges(
     channels: int,
     is_elevation: bool,
     mask: EmptyIfAbsent,
-    is_seed: HostArray,
+    is_seed: EmptyIfAbsent,
     shape: Shape,
     offsets: HostArray,
     gains: HostArray,
@@ -147,7 +158,8 @@ def weigh_edges(
     levels: HostArray,
 ) -> None:
     for p in range(u64(start), u64(stop)):
-        levels[p] = _sortable(values[p, 0] if is_elevation else f32(0)) if is_seed[p] else UNSET
+        is_source = is_seed[p] if len(is_seed) else len(mask) == 0 or mask[p]
+        levels[p] = _sortable(values[p, 0] if is_elevation else f32(0)) if is_source else UNSET
     for d in range(directions):
         offset = Offset(offsets[d, 0], offsets[d, 1], offsets[d, 2])
         step, gain, out = u64(flat_step(shape, offset)), gains[d], weights[d]
@@ -219,3 +231,13 @@ def choose_parents(
             distance = distances[q] + lengths[link]
             nearest, chosen = min(distance, nearest), q if distance < nearest else chosen
         parent[p] = chosen
+
+
+@_cuda.cpu_impl
+def raise_levels(
+    start: int, stop: int, heights: HostArray, depth: float, floors: HostArray, levels: HostArray
+) -> None:
+    """Each level is above its floor, even if `depth` is lost in rounding."""
+    for p in range(u64(start), u64(stop)):
+        raised = max(_sortable(heights[p] + f32(depth)), np.uint32(floors[p] + 1))
+        levels[p] = UNSET if floors[p] == UNSET else raised
