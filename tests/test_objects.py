@@ -36,6 +36,30 @@ def test_touching_balls_are_parted(device, shape, centers, spacing):
     assert metrics.segmentation_accuracy(found, truth, mask=truth > 0) > 0.96
 
 
+@pytest.mark.parametrize(
+    ("width", "spacing"), [(5, (1, 1)), (14, (1, 1)), (7, (1, 1, 1)), (9, (2.5, 1, 1))]
+)
+def test_convex_shapes_stay_whole_at_any_angle(device, width, spacing):
+    rng, axes, half = np.random.default_rng(width), len(spacing), 2 * width
+    places = np.moveaxis(np.indices([int(2.2 * half / each) for each in spacing]), 0, -1) * spacing
+    shapes = []
+    for _ in range(12 if axes == 2 else 2):
+        offsets, direction = places - half - rng.random(axes), rng.normal(size=axes)
+        along = abs(offsets @ direction) / np.linalg.norm(direction)
+        across = np.sqrt(abs(np.square(offsets).sum(axis=-1) - along**2)) / (width / 2)
+        shapes.append(np.hypot(np.maximum(along - half, -width / 2) / (width / 2) + 1, across) < 1)
+        shapes += [np.hypot(along / half, across) < 1, (along < 0.9 * half) & (across < 1)]
+    mask = np.concatenate([np.pad(each, 1) for each in shapes])
+    assert regions.split(mask, width, spacing=spacing, device=device).max() == len(shapes)
+
+
+@pytest.mark.parametrize("angle", [0, 0.3, 0.8, 2.0])
+def test_a_neck_of_one_pixel_parts_discs(device, angle):
+    half = 3.9 * np.array([np.sin(angle), np.cos(angle)])
+    pair = balls((30, 30), [14.7 - half, 14.7 + half], 6) > 0
+    assert regions.split(pair, 12, device=device).max() == 2
+
+
 def test_large_objects_stay_whole_and_labels_stay_apart(device):
     labels = balls((90, 130), [(45, 45)], 40)
     labels[10:26, 90:] = 5

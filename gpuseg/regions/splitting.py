@@ -2,6 +2,7 @@
 
 Each pixel climbs to a peak of its depth inside the object. Ours: basins then merge, from the widest
 neck down, unless a true neck parts two peaks that lie well apart. So a large object stays whole.
+A neck that is as slight as the grid's rounding counts only beside a notch in the outline.
 The constants are shares of `object_size`, chosen on stained nuclei and on discs.
 """
 
@@ -38,6 +39,9 @@ _SIGMA = 0.05
 _MIN_NECK = 0.02  # How much deeper than their neck two peaks must be, for their distance apart.
 _MIN_APART = 0.45
 _MIN_DEPTH = 0.15
+_ROUNDING = 1.5  # In a voxel's longest side: how deep a neck the grid can give a convex shape.
+_CHORDS = 0.25, 0.5, 0.75, 1.0  # Of the way between two peaks.
+_PROBED = 1 << 15  # Pixels at a time, which bounds the memory.
 _SPECK = 1 / 12  # Of a round object's pixels.
 _BYTES = 30  # For each pixel.
 
@@ -118,17 +122,58 @@ def _objects(
     """Return the basin that each joins. `_merge` takes lengths in objects' diameters."""
     edges = adjacency_edges(backend, basins, peaks.size, Grid.from_shape(ids.shape, None))
     on_necks = backend.xp.minimum(depths[edges.here], depths[edges.there])
-    a, b, boundary, necks, positions, heights, owners = backend.all_to_host(  # Waits.
-        edges.a, edges.b, edges.boundary, on_necks, peaks, depths[peaks], ids.reshape(-1)[peaks]
+    a, b, boundary, here, necks, positions, heights, owners = backend.all_to_host(  # Waits.
+        *edges[:4], on_necks, peaks, depths[peaks], ids.reshape(-1)[peaks]
     )
     widest = np.zeros(len(a), np.float32)
-    np.maximum.at(widest, boundary, necks / object_size)
+    np.maximum.at(widest, boundary, necks)
     order = np.argsort(-widest, kind="stable")
     order = order[(owners[a] == owners[b])[order]]
-    places = np.stack(np.unravel_index(positions, ids.shape), axis=1) * np.divide(
-        steps, object_size
-    )
-    return _merge(a[order], b[order], widest[order], heights / object_size, places)
+    summits = np.stack(np.unravel_index(positions, ids.shape), axis=1)
+
+    def merged(a: HostArray, b: HostArray, order: HostArray, slack: float) -> HostArray:
+        lengths = widest[order] + slack, heights, summits * steps
+        return _merge(a[order], b[order], *(each / object_size for each in lengths))
+
+    roots = merged(a, b, order, 0)
+    a, b = pairs = np.sort([roots[a], roots[b]], axis=0)
+    rounding = _ROUNDING * max(steps)
+    is_slight = heights[pairs].min(axis=0) < widest + rounding
+    is_slight &= (a != b) & (owners[a] == owners[b])
+    if not is_slight.any():
+        return roots
+    keys = a * len(roots) + b
+    is_on_rim = np.isin(keys, keys[is_slight])[boundary] & (necks < rounding + _SIGMA * object_size)
+    rims, pixels = boundary[is_on_rim], here[is_on_rim]
+    is_notch, basins = np.zeros(len(rims), bool), basins.reshape(ids.shape)
+    for at in (slice(start, start + _PROBED) for start in range(0, len(rims), _PROBED)):
+        is_notch[at] = _at_notch(backend, basins, roots, summits, pixels[at], pairs[:, rims[at]])
+    is_slight &= ~np.isin(keys, keys[rims[is_notch]])
+    return merged(a, b, order[is_slight[order]], rounding)[roots]
+
+
+def _at_notch(
+    backend: Backend,
+    basins: DeviceArray,
+    roots: HostArray,
+    summits: HostArray,
+    pixels: HostArray,
+    pairs: HostArray,
+) -> HostArray:
+    """Return which `pixels` touch background that lies midway between their pair of objects.
+
+    A convex shape has none, however it is sampled. The chords run as from peak to peak.
+    """
+    axes = np.eye(basins.ndim, dtype=int)
+    middles = np.stack(np.unravel_index(pixels, basins.shape), axis=1) + np.r_[axes, -axes][:, None]
+    halves = np.rint(np.multiply.outer(_CHORDS, summits[pairs[1]] - summits[pairs[0]]) / 2)
+    probes = middles + np.r_[-halves, halves, 0 * halves[:1]].astype(int)[:, None]
+    places = np.ravel_multi_index(tuple(np.moveaxis(probes, -1, 0)), basins.shape, "clip")
+    found = backend.to_host(basins.reshape(-1)[backend.xp.asarray(places)])  # Waits.
+    is_inside = ((probes >= 0) & (probes < basins.shape)).all(axis=-1)
+    objects = np.where(is_inside, np.append(roots, -1)[found], -2)
+    first, second = np.split(objects[:-1], 2)
+    return ((first == pairs[0]) & (second == pairs[1]) & (objects[-1] == -1)).any(axis=(0, 1))
 
 
 @jit
