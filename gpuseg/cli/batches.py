@@ -44,6 +44,7 @@ class Batch:
     ] = None
     page: Annotated[int | None, Option(help="Read only this page, counted from 0.")] = None
     time: Annotated[int | None, Option(help="Read only this time point, counted from 0.")] = None
+    level: Annotated[int, Option(min=0, help="The level of a pyramid. 0 is the largest.")] = 0
     channel_axis: Annotated[
         str, Option(help="For NPY and Zarr: the channels' axis, auto, or none for a volume.")
     ] = "auto"
@@ -137,7 +138,9 @@ class Batch:
     def _read(self, is_stored: bool, path: Path) -> Picture:
         chunked_above = self._threshold if find_spec("dask") else math.inf
         axis = _parse_channel_axis(self.channel_axis)
-        return read_picture(path, self.page, chunked_above, self.time, axis, is_stored=is_stored)
+        return read_picture(
+            path, self.page, chunked_above, self.time, axis, is_stored=is_stored, level=self.level
+        )
 
     def _work(
         self, work: Work, is_stored: bool, keeps_rgb: bool, job: Job, picture: Picture
@@ -153,7 +156,7 @@ class Batch:
         if (pixels := math.prod(shape)) > self._threshold:
             how = "in chunks" if is_dask(image) else "in memory; chunks need the dask extra"
             console.remark(f"{path} has {pixels:,} pixels: working {how}")
-        place = metadata.place_of(path, self.page)
+        place = metadata.place_of(path, self.page, self.level)
         if place is not None and shape[-len(place.shape) :] != place.shape:
             console.remark(f"with this --channel-axis, the outputs lose the place of {path}")
             place = None

@@ -13,6 +13,7 @@ from gpuseg.io import formats, metadata
 from gpuseg.io.label_files import as_labels
 from gpuseg.io.lazy import HostOrDask
 from gpuseg.io.pictures import Picture
+from gpuseg.io.places import Place
 from gpuseg.io.reading import read_picture
 
 _MID_GRAY = 127
@@ -28,7 +29,8 @@ def read(
 ) -> Picture:
     """Read the file `given`, or the job's own in that folder, as `read_picture` does."""
     path = paths.companion(given, job.source)
-    picture = read_picture(path, page, 0 if is_chunked else math.inf, **options)
+    level = _level_for(path, job, page)
+    picture = read_picture(path, page, 0 if is_chunked else math.inf, level=level, **options)
     return picture._replace(pixels=aligned(picture, path, job, page, is_any_size))
 
 
@@ -37,13 +39,23 @@ def aligned(
 ) -> HostOrDask:
     """With `is_any_size`, the picture may cover the job's area at another resolution."""
     pixels, axis, _ = picture
-    if job.place is None or (place := metadata.place_of(path, page)) is None:
+    if job.place is None or (place := place_of(path, job, page)) is None:
         return pixels
     if is_any_size and len(place.shape) == 2 and sorted(place.shape) != sorted(job.place.shape):
         place = place.resized(job.place.shape[-2:])
     ends_in_space = pixels.shape[-len(place.shape) :] == place.shape
     has_bands = not ends_in_space if axis == "auto" else axis is not None
     return job.place.orientation_of(place).apply(pixels, has_bands)
+
+
+def place_of(path: Path, job: Job, page: int | None) -> Place | None:
+    """Return the place of what `read` gives."""
+    return metadata.place_of(path, page, _level_for(path, job, page))
+
+
+def _level_for(path: Path, job: Job, page: int | None) -> int:
+    """A pyramid is read at the level that has the job's shape."""
+    return metadata.level_of(path, job.place.shape, page) if job.place else 0
 
 
 def read_labels(given: Path, job: Job) -> HostOrDask:

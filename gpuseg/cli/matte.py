@@ -104,7 +104,7 @@ def matte(
             raise ValueError("it shows only the screen, so the cut-out would be empty")
 
         def write() -> Summary:
-            opacity = read_alpha(job.source, batch.page, batch.time, is_dask(image))
+            opacity = read_alpha(job.source, batch.page, batch.time, is_dask(image), batch.level)
             source = cutouts.Source(
                 image, reading["channel_axis"], batch.data_range, job.source, job.place, opacity
             )

@@ -13,7 +13,7 @@ from gpuseg.cli import companions, options, paths
 from gpuseg.cli.batches import Batch, with_spacing
 from gpuseg.cli.paths import Job, Output
 from gpuseg.cli.pipeline import Summary, Write
-from gpuseg.io import formats, metadata
+from gpuseg.io import formats
 from gpuseg.io.label_files import as_labels
 from gpuseg.io.lazy import HostOrDask
 from gpuseg.io.places import Place
@@ -118,7 +118,7 @@ def _measured(
             path, job, is_dask(labels), batch.page, time=batch.time, is_stored=True
         )
         batch.check_visible(path, values)
-        if (other := metadata.place_of(path, batch.page)) is not None:
+        if (other := companions.place_of(path, job, batch.page)) is not None:
             place = other if place is None else place.with_more_from(other)
     given = with_spacing(own, place, labels.ndim)
     table = regions.measure(

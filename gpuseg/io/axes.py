@@ -36,6 +36,7 @@ class Selection(NamedTuple):
     keeps_alpha: bool = False  # As the last band, and not as a mask.
     is_stored: bool = False  # The file's numbers, with no colour table, inversion or widening.
     only_alpha: bool = False  # As float32 in 0..1, or `pictures.OPAQUE` if there is none.
+    level: int = 0  # Of a pyramid, whose full resolution is 0.
 
 
 class StoredArray(NamedTuple):

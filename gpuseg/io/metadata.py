@@ -1,6 +1,7 @@
 """What an output takes from the file or the DataArray that it is `like`: a place, and tags."""
 
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,7 +14,7 @@ Like: TypeAlias = Any
 """A path, a DataArray or None."""
 
 
-def place_of(like: Like, page: int | None = None) -> Place | None:
+def place_of(like: Like, page: int | None = None, level: int = 0) -> Place | None:
     """Return the place of what `read_image` gives, from no more than the file's header."""
     if like is None:
         return None
@@ -21,12 +22,13 @@ def place_of(like: Like, page: int | None = None) -> Place | None:
         return data_arrays.place_of(like, "like", data_arrays.space_of(like))
     path = Path(like)
     with decoding(path):
+        reading.check_has_levels(path, level)
         if formats.is_zarr(path):
-            place = npy_zarr.place_of(path)
+            place = npy_zarr.place_of(path, level)
         elif formats.suffix(path) == ".npy":
             return None
         elif (reader := reading.reader_for(path)) is tiff.read:
-            place = tiff.place_of(path, page)
+            place = tiff.place_of(path, page, level)
         elif reader is nifti.read:
             place = nifti.place_of(path)
         elif reader is gdal.read or formats.suffix(path) in formats.JPEG_2000:
@@ -36,6 +38,17 @@ def place_of(like: Like, page: int | None = None) -> Place | None:
     if place is None or page is None or len(place.shape) == 2:
         return place
     return place.sliced(page % place.shape[2 if place.frame == "scanner" else 0])
+
+
+def level_of(like: Like, shape: tuple[int, ...], page: int | None = None) -> int:
+    """Return the level of a file's pyramid whose rows and columns end `shape`, or else 0."""
+    level, is_file = 0, not data_arrays.is_data_array(like)
+    with suppress(ValueError):  # Past the last level.
+        while is_file and (place := place_of(like, page, level)) and place.frame == "stage":
+            if place.shape[-2:] == shape[-2:]:
+                return level
+            level += 1
+    return 0
 
 
 def warn_if_lost(path: Path, place: Place | None, is_picture: bool = False) -> None:

@@ -35,7 +35,7 @@ def read(path: Path, selection: Selection) -> Picture:
         stored = np.lib.format.open_memmap(path, "r")
         reader = lazy.WindowReader(path.absolute(), stored.shape, stored.dtype, _read_npy)
         return _as_stored(reader, None, (), selection)
-    path = _full_resolution(path.absolute())
+    path = _array_at(path.absolute(), selection.level)
     array = _open_zarr(path)
     reader = lazy.WindowReader(path, array.shape, np.dtype(array.dtype), _read_zarr)
     axes = _axes(path, array)
@@ -47,13 +47,13 @@ def read(path: Path, selection: Selection) -> Picture:
     return upright(Photometric(nodata=nodata).decode(samples))
 
 
-def place_of(given: Path) -> Place | None:
+def place_of(given: Path, level: int = 0) -> Place | None:
     """Return the place of an OME-Zarr image, or of an array that xarray wrote."""
-    array = _open_zarr(path := _full_resolution(given.absolute()))
+    array = _open_zarr(path := _array_at(given.absolute(), level))
     if not (axes := _axes(path, array)):
         return None
-    if level := _ome_level(path):
-        return microscopy.place_in_ome_zarr(str(given), array.shape, axes, *level)
+    if entries := _ome_level(path):
+        return microscopy.place_in_ome_zarr(str(given), array.shape, axes, *entries)
     dims = _dimensions(array)
     space = [i for i, axis in enumerate(axes) if axis == "Z" and array.shape[i] > 1]
     sizes = {dims[i]: array.shape[i] for i in (*space, axes.index("Y"), axes.index("X"))}
@@ -138,17 +138,17 @@ def _ome(path: Path) -> dict[str, Any]:
     return dict(attributes.get("ome", attributes))
 
 
-def _full_resolution(path: Path) -> Path:
-    """Return an OME-Zarr image's largest array, or else `path`."""
+def _array_at(path: Path, level: int) -> Path:
+    """Return the array of an OME-Zarr image's `level`, or else `path`."""
     ome = _ome(path)
     if "bioformats2raw.layout" in ome and is_zarr(path / "0") and not is_zarr(path / "1"):
-        return _full_resolution(path / "0")
-    if "multiscales" not in ome:
-        return path
-    level: Path = path / ome["multiscales"][0]["datasets"][0]["path"]
-    if not is_zarr(level):
-        raise ValueError(f"its array {level} is missing")
-    return level
+        return _array_at(path / "0", level)
+    levels = ome["multiscales"][0]["datasets"] if "multiscales" in ome else [{"path": ""}]
+    check_number("level", level, len(levels))
+    array: Path = path / levels[level]["path"]
+    if not is_zarr(array):
+        raise ValueError(f"its array {array} is missing")
+    return array
 
 
 def _ome_level(path: Path) -> tuple[dict[str, Any], dict[str, Any]] | None:

@@ -30,6 +30,7 @@ def read_image(
     *,
     page: int | None = ...,
     time: int | None = ...,
+    level: int = ...,
     chunked: Literal[False] = ...,
     stored: bool = ...,
 ) -> HostArray: ...
@@ -39,6 +40,7 @@ def read_image(
     *,
     page: int | None = ...,
     time: int | None = ...,
+    level: int = ...,
     chunked: Literal[True],
     stored: bool = ...,
 ) -> "dask.array.Array": ...
@@ -48,6 +50,7 @@ def read_image(
     *,
     page: int | None = ...,
     time: int | None = ...,
+    level: int = ...,
     chunked: bool,
     stored: bool = ...,
 ) -> HostOrDask: ...
@@ -56,6 +59,7 @@ def read_image(
     *,
     page: int | None = None,
     time: int | None = None,
+    level: int = 0,
     chunked: bool = False,
     stored: bool = False,
 ) -> HostOrDask:
@@ -71,6 +75,8 @@ def read_image(
         TIFF's pages are a volume.
     time : int
         Read only this time point, counted from 0.
+    level : int
+        Read this level of a slide's or an OME image's pyramid. 0 is the full resolution.
     chunked : bool
         Return a Dask array. All but photographs and OpenEXR are then read as it is computed.
     stored : bool
@@ -93,8 +99,9 @@ def read_image(
         Naming the file and the cause, if it cannot be decoded or is past the size limits.
     """
     path = Path(path)
-    pixels = read_picture(path, page, 0 if chunked else math.inf, time, is_stored=stored).pixels
-    if not chunked and is_transparent(path, pixels, page, time):
+    above = 0 if chunked else math.inf
+    pixels = read_picture(path, page, above, time, is_stored=stored, level=level).pixels
+    if not chunked and is_transparent(path, pixels, page, time, level):
         warnings.warn(f"{path} is {TRANSPARENT}", stacklevel=2)
     return pixels
 
@@ -107,12 +114,15 @@ def read_picture(
     channel_axis: ChannelAxis = "auto",
     keeps_alpha: bool = False,
     is_stored: bool = False,
+    level: int = 0,
 ) -> Picture:
     """As `read_image`, with the channel axis. More pixels than `chunked_above` give Dask."""
     page = None if page is None else validation.integer("page", page, 0)
     time = None if time is None else validation.integer("time", time, 0)
     selection = Selection(page, time, chunked_above, channel_axis, keeps_alpha, is_stored)
+    selection = selection._replace(level=validation.integer("level", level, 0))
     with decoding(path):
+        check_has_levels(path, level)
         if _is_array(path):
             return npy_zarr.read(path, selection)
         pixels, axis, is_indexed = reader_for(path)(path, selection)
@@ -123,22 +133,28 @@ def read_picture(
 
 
 def read_alpha(
-    path: Path, page: int | None = None, time: int | None = None, is_chunked: bool = False
+    path: Path,
+    page: int | None = None,
+    time: int | None = None,
+    is_chunked: bool = False,
+    level: int = 0,
 ) -> HostOrDask | None:
     """Return the opacity of `read_picture`'s pixels, as float32 in 0..1, if the file has any."""
     if _is_array(path) or formats.suffix(path) in formats.NIFTI:
         return None
-    selection = Selection(page, time, 0 if is_chunked else math.inf, only_alpha=True)
+    selection = Selection(page, time, 0 if is_chunked else math.inf, only_alpha=True, level=level)
     with decoding(path):
         found = reader_for(path)(path, selection)
     return None if found is OPAQUE else found.pixels
 
 
-def is_transparent(path: Path, pixels: HostOrDask, page: int | None, time: int | None) -> bool:
+def is_transparent(
+    path: Path, pixels: HostOrDask, page: int | None, time: int | None, level: int = 0
+) -> bool:
     """Return whether its alpha masks all of a file's `pixels`. It stops at a valid chunk."""
     if not _is_blank(pixels, lambda block: np.ma.getmask(block).all()):
         return False
-    alpha = read_alpha(path, page, time, is_dask(pixels))
+    alpha = read_alpha(path, page, time, is_dask(pixels), level)
     return alpha is not None and _is_blank(alpha, lambda block: not block.any())
 
 
@@ -157,6 +173,11 @@ def may_hold_floats(path: Path) -> bool:
         if (reader := reader_for(path)) in (tiff.read, gdal.read):
             return (tiff if reader is tiff.read else gdal).sample_type(path).kind == "f"
     return suffix in (formats.EXR, *formats.NIFTI, ".pfm")
+
+
+def check_has_levels(path: Path, level: int) -> None:
+    if level and not (formats.is_zarr(path) or formats.suffix(path) in formats.TIFF_INSIDE):
+        raise ValueError(f"it has no level {level}: only slides, TIFF and OME-Zarr have levels")
 
 
 def _is_array(path: Path) -> bool:

@@ -45,7 +45,9 @@ def read(path: Path, selection: Selection) -> Picture:
         has_foreign_nodata = NODATA_TAG in key.tags and not photometric.is_by_gpuseg
         is_ycbcr = photometric.kind == "YCBCR" and "JPEG" not in _compression(key)
         needs_gdal = is_geo or has_foreign_nodata or is_ycbcr or _has_mask(file, key)
-        parts = [tiff_windows.stored(path, file, series) for series in chosen]
+        parts = [tiff_windows.stored(path, file, series, selection.level) for series in chosen]
+        if needs_gdal and selection.level:
+            raise ValueError("its levels need GDAL, which reads only the full resolution here")
         is_first_page = key.offset == file.pages.first.offset and chosen[0].size == key.size
         if needs_gdal and is_first_page and len(parts) == parts[0].pages == 1:
             return gdal.read(path, selection, photometric)
@@ -65,7 +67,7 @@ def read(path: Path, selection: Selection) -> Picture:
     return upright(photometric.decode(samples), orientation, photometric.gives_indices)
 
 
-def place_of(path: Path, page: int | None) -> Place | None:
+def place_of(path: Path, page: int | None, level: int = 0) -> Place | None:
     """Return the place of the picture, or of the one that holds `page`."""
     import tifffile
 
@@ -76,6 +78,7 @@ def place_of(path: Path, page: int | None) -> Place | None:
         if page is not None:
             pictures, _ = _select(path, file, Selection(page))
         slices, *plane = tiff_windows.stored(path, file, pictures[0]).space
+        _, *shrunk = tiff_windows.stored(path, file, pictures[0], level).space
         sides = microscopy.sides_in_tiff(file, file.series.index(pictures[0]), is_slide)
         is_turned = is_transposed(_orientation(pictures[0].keyframe, is_geo))
     slices *= len(pictures)
@@ -86,7 +89,8 @@ def place_of(path: Path, page: int | None) -> Place | None:
     if sides is None:
         return None
     sides = [sides[0], *sides[1:][:: -1 if is_turned else 1]]
-    return Place.of_sides(str(path), shape, sides[-len(shape) :])
+    place = Place.of_sides(str(path), shape, sides[-len(shape) :])
+    return place and place.resized((*shape[:-2], *shrunk[:: -1 if is_turned else 1]))
 
 
 def read_tags(path: Path) -> Tags:

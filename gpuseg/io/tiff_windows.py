@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuseg.backend import HostArray, ceil_div
 from gpuseg.io import lazy
-from gpuseg.io.axes import StoredArray
+from gpuseg.io.axes import StoredArray, check_number
 
 if TYPE_CHECKING:
     from tifffile import FileHandle, TiffFile, TiffPage, TiffPageSeries
@@ -19,18 +19,20 @@ if TYPE_CHECKING:
 _MAX_UNLABELED_BANDS = 32  # A heuristic: wider pages are taken for slices.
 
 
-def stored(path: Path, file: "TiffFile", series: "TiffPageSeries") -> StoredArray:
-    """Return a tifffile series as an array that is read when it is sliced.
+def stored(path: Path, file: "TiffFile", series: "TiffPageSeries", level: int = 0) -> StoredArray:
+    """Return a level of a tifffile series as an array that is read when it is sliced.
 
     The writer names the series' axes, and they need not be its pages' rows and columns.
     """
+    check_number("level", level, len(series.levels))
+    number, series = file.series.index(series), series.levels[level]
     shape = series.shape
     if series.dataoffset and not series.is_multifile:
         dtype = series.dtype.newbyteorder(file.byteorder)
         read = partial(lazy.read_raw, series.dataoffset, shape, dtype)
         blocks = None
     else:
-        read = partial(_read_window, file.series.index(series))
+        read = partial(_read_window, number, level)
         sides = dict(zip(_page_axes(series) or (), _block_shape(series.keyframe)[1:], strict=False))
         blocks = tuple(sides.get(i, 1 if sides else length) for i, length in enumerate(shape))
     reader = lazy.WindowReader(path.absolute(), shape, series.dtype, read)
@@ -67,11 +69,11 @@ def _block_shape(page: "TiffPage") -> tuple[int, int, int]:
     return 1, page.rowsperstrip, page.imagewidth
 
 
-def _read_window(number: int, path: Path, index: lazy.Index) -> HostArray:
+def _read_window(number: int, level: int, path: Path, index: lazy.Index) -> HostArray:
     import tifffile
 
     with tifffile.TiffFile(path) as file:
-        series = file.series[number]
+        series = file.series[number].levels[level]
         key = series.keyframe
         page_axes = _page_axes(series)
         if page_axes is None:

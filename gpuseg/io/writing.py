@@ -191,15 +191,16 @@ def with_place(
 
     A plain array takes the place of `like`. A DataArray has its own, to which `like` may add.
     """
-    source = metadata.place_of(like)
     own = None
     if data_arrays.is_data_array(array):
         array, own = data_arrays.upright(array, name, has_bands)
     array = as_host_or_dask(array, name)
+    shape = array.shape[:2] if has_bands else array.shape
+    source = metadata.place_of(like, level=0 if own else metadata.level_of(like, shape))
     if source is None:
         return array, own
     if own is None:
-        return array, source.for_shape(array.shape[:2] if has_bands else array.shape, name)
+        return array, source.for_shape(shape, name)
     if source.origin is not None or source.native:
         with suppress(ValueError):
             return source.orientation_of(own).apply(array, has_bands and array.ndim > 2), source

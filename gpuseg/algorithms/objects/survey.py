@@ -19,4 +19,6 @@ def survey(
     backend: Backend, parts: Sequence[Image], steps: tuple[float, ...], object_size: float | None
 ) -> Appearance:
     grey = np.concatenate([backend.to_host(part.pixels).mean(-1).ravel() for part in parts])
-    return Appearance(object_size or 20.0, float(np.sign(grey.mean() - np.median(grey))), grey.std())
+    return Appearance(
+        object_size or 20.0, float(np.sign(grey.mean() - np.median(grey))), grey.std()
+    )
