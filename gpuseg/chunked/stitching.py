@@ -33,19 +33,25 @@ def stitch_labels(tiled: TiledImage, numbered: Sequence[Delayed], start_label: i
     """Run each tile's `number_tile`, and return the lazy labels."""
     numbers, summaries = persist(numbered, 2)
     ids, firsts = zip(*compute(summaries), strict=True)
+    return tiled.result(label_tiles(numbers, np.concatenate(ids), firsts, start_label), np.int32)
+
+
+def label_tiles(
+    numbers: Sequence[Delayed], ids: HostArray, firsts: Sequence[HostArray], start_label: int
+) -> list[Delayed]:
+    """Return each tile's labels. `ids` are those of all their numbers, or -1 to drop one."""
     raster_order = np.argsort(np.concatenate(firsts), kind="stable")
-    ordered_ids = np.concatenate(ids)[raster_order]
-    _, earliest, region = np.unique(ordered_ids, return_index=True, return_inverse=True)
+    raster_order = raster_order[ids[raster_order] >= 0]
+    _, earliest, region = np.unique(ids[raster_order], return_index=True, return_inverse=True)
     start_label = validation.first_label(start_label, len(earliest))
     rank = np.argsort(np.argsort(earliest))
-    labels = np.empty(len(raster_order), np.int32)
+    labels = np.full(len(ids), start_label - 1, np.int32)
     labels[raster_order] = rank[region] + start_label
-    tables = np.split(labels, np.cumsum([len(each) for each in ids])[:-1])
-    relabeled = [
-        task("label", _gather, [np.append(table, np.int32(start_label - 1))], part)
+    tables = np.split(labels, np.cumsum([len(each) for each in firsts])[:-1])
+    return [
+        task("label", look_up, [np.append(table, np.int32(start_label - 1))], part)
         for table, part in zip(tables, numbers, strict=True)
     ]
-    return tiled.result(relabeled, np.int32)
 
 
 def _first_positions(numbers: HostArray) -> HostArray:
@@ -55,5 +61,5 @@ def _first_positions(numbers: HostArray) -> HostArray:
     return rises[np.searchsorted(highest, np.arange(highest[-1] + 1))]
 
 
-def _gather(table: HostArray, numbers: SpilledArray) -> HostArray:
+def look_up(table: HostArray, numbers: SpilledArray) -> HostArray:
     return table.take(numbers[...], mode="wrap")  # Masked pixels, at -1, get the last entry.

@@ -146,15 +146,17 @@ class TiledImage:
         dtype: DTypeLike,
         channels: int | None = None,
         axis: int = -1,
+        tiling: Tiling | None = None,
     ) -> da.Array:
         """Return the tiles' channels-last host arrays in the caller's chunks and chunk type."""
+        tiling = tiling or self.tiling
         band_shape = () if channels is None else (channels,)
         name = f"gpuseg-{parts[0].key}"
         blocks = [task("convert", _as_type_of, [self.like], part) for part in parts]
-        indices = np.ndindex(*self.tiling.counts, *(1 for _ in band_shape))
+        indices = np.ndindex(*tiling.counts, *(1 for _ in band_shape))
         layer = {(name, *at): block.key for at, block in zip(indices, blocks, strict=True)}
         graph = HighLevelGraph.from_collections(name, layer, blocks)
-        chunks = (*self.tiling.chunks, *((length,) for length in band_shape))
+        chunks = (*tiling.chunks, *((length,) for length in band_shape))
         meta = self.in_chunk_type(np.empty((0,) * len(chunks), dtype))
         array = da.Array(graph, name, chunks, meta=meta).rechunk((*self.chunks, *band_shape))
         return array if channels is None else da.moveaxis(array, -1, axis)

@@ -13,7 +13,7 @@ from dask.array.core import normalize_chunks
 from dask.delayed import Delayed as Delayed
 
 from gpuseg.backend import HostArray, ceil_div
-from gpuseg.imaging.boxes import Box, Tile, box_shape, relative_to
+from gpuseg.imaging.boxes import Box, Tile, box_shape, overlap, relative_to
 from gpuseg.imaging.inputs.dask_arrays import MAX_CHUNK_SIDE
 
 Chunks: TypeAlias = tuple[tuple[int, ...], ...]
@@ -47,6 +47,19 @@ class Tiling:
         if all(min(_MIN_CHUNK_SIDE, sum(axis)) <= max(axis) <= side for axis in chunks):
             return cls(tuple(tuple(filter(None, axis)) for axis in chunks))
         return cls(normalize_chunks(side, tuple(map(sum, chunks))))
+
+    @classmethod
+    def even(cls, shape: Sequence[int], sides: Sequence[int]) -> Self:
+        """Return the fewest tiles that are no longer than `sides`, with no sliver at the end."""
+        counts = map(ceil_div, shape, sides)
+        borders = (np.arange(n + 1) * length // n for length, n in zip(shape, counts, strict=True))
+        return cls(tuple(tuple(np.diff(each).tolist()) for each in borders))
+
+    def coarsened(self, sides: Sequence[int]) -> Self:
+        """Return tiles of about `sides` along any axis where these are shorter."""
+        sides = [min(side, MAX_CHUNK_SIDE[len(sides)]) for side in sides]
+        pairs = zip(self.chunks, self.even(self.shape, sides).chunks, strict=True)
+        return type(self)(tuple(max(pair, key=max) for pair in pairs))
 
     @cached_property
     def _borders(self) -> list[list[int]]:
@@ -113,7 +126,6 @@ def _assemble(box: Box, cores: list[Box], *parts: Any, xp: Any = np) -> Any:
     dtype = np.result_type(*(part.dtype for part in parts))
     out = xp.empty((*box_shape(box), *parts[0].shape[len(box) :]), dtype)
     for core, part in zip(cores, parts, strict=True):
-        pairs = zip(core, box, strict=True)
-        shared = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
+        shared = overlap(core, box)
         out[relative_to(shared, box)] = part[relative_to(shared, core)]
     return out

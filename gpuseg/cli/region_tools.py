@@ -31,9 +31,9 @@ def split(batch: Batch, own: dict[str, Any], start_label: _StartLabel = 1) -> No
 
     def work(job: Job, pixels: HostOrDask, reading: dict[str, Any]) -> Write:
         if formats.suffix(job.source) in formats.JPEG:
-            labels = computed(companions.as_mask(job.source, pixels, reading["channel_axis"]))
+            labels = companions.as_mask(job.source, pixels, reading["channel_axis"])
         else:
-            labels = computed(as_labels(job.source, pixels, reading["channel_axis"]))
+            labels = as_labels(job.source, pixels, reading["channel_axis"])
         given = with_spacing(own, job.place, labels.ndim)
         objects = regions.split(labels, **given, start_label=start_label, device=batch.device)
         write = partial(

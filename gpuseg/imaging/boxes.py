@@ -20,6 +20,11 @@ def relative_to(box: Box, outer: Box) -> Box:
     return tuple(slice(side.start - o.start, side.stop - o.start) for side, o in pairs)
 
 
+def overlap(box: Box, other: Box) -> Box:
+    pairs = zip(box, other, strict=True)
+    return tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
+
+
 class Tile(NamedTuple):
     core: Box  # The pixels whose result the tile gives.
     box: Box  # The core and its halo.

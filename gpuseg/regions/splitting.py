@@ -6,6 +6,8 @@ The constants are shares of `object_size`, chosen on stained nuclei and on discs
 """
 
 import math
+import pkgutil
+from collections.abc import Callable
 from typing import Annotated
 
 import numpy as np
@@ -18,12 +20,14 @@ from gpuseg.backend import (
     HostArray,
     InputArray,
     device_context,
+    is_dask,
     jit,
     memory,
     segment_ops,
 )
 from gpuseg.imaging import distance, smooth
 from gpuseg.imaging.grid import Grid
+from gpuseg.imaging.inputs import shape_of
 from gpuseg.imaging.inputs.label_images import validate_label_image
 from gpuseg.parameters import validation
 from gpuseg.parameters.common import Spacing
@@ -82,6 +86,9 @@ def split(
     >>> int(gpuseg.regions.split(pair, 20).max())
     2
     """
+    if is_dask(labels) and len(shape_of(labels)) in (2, 3):
+        in_chunks: Callable[..., ArrayT] = pkgutil.resolve_name("gpuseg.chunked.objects:split")
+        return in_chunks(labels, object_size, min_size, spacing, mask, start_label, device)
     with device_context(labels, device) as context:
         backend = context.backend
         regions = validate_label_image(context, labels, start_label, mask)
@@ -98,12 +105,16 @@ def split(
         basins, peaks = find_basins(backend, ids, depths)
 
         roots = _objects(backend, ids, basins, peaks, depths, steps, object_size)
-        if min_size is None:
-            ball = math.pi / (2 * ids.ndim) * object_size**ids.ndim / math.prod(steps)
-            min_size = round(_SPECK * ball)
+        min_size = speck_size(object_size, steps) if min_size is None else min_size
         areas = backend.to_host(segment_ops.bincount(backend, basins, peaks.size))
         roots[np.bincount(roots, areas)[roots] < min_size] = -1
         return context.from_backend(relabel(backend, basins, roots, start_label).reshape(ids.shape))
+
+
+def speck_size(object_size: float, steps: tuple[float, ...]) -> int:
+    """Return the default `min_size`."""
+    ball = math.pi / (2 * len(steps)) * object_size ** len(steps) / math.prod(steps)
+    return round(_SPECK * ball)
 
 
 def _objects(

@@ -14,7 +14,7 @@ from gpuseg.parameters import validation
 from gpuseg.parameters.common import Progress, Spacing
 
 
-@method()
+@method(chunked="gpuseg.chunked.objects:objects")
 def objects(
     image: ArrayT,
     object_size: ObjectSize = None,
