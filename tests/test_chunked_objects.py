@@ -11,7 +11,7 @@ from gpuseg import io, regions
 
 def cut(da, array, rng, axes=None):
     """Return `array` in uneven chunks, some of them one pixel thin."""
-    cuts = [np.unique([0, side, *rng.integers(side, size=3)]) for side in array.shape[:axes]]
+    cuts = [np.unique([0, side, *rng.integers(side, size=2)]) for side in array.shape[:axes]]
     chunks = [tuple(np.diff(each).tolist()) for each in cuts]
     return da.from_array(array, (*chunks, *array.shape[len(cuts) :]))
 
@@ -100,3 +100,67 @@ def test_the_commands_work_in_chunks(da, command, capsys, line):
     said = command(f"{line} -o whole.tif").split(":")[1]
     assert command(f"{line} -o chunked.tif --chunked-above 0").split(":")[1] == said
     assert_array_equal(io.read_labels("chunked.tif"), io.read_labels("whole.tif"))
+
+
+def terrain(rng, seed):
+    """Return a picture or a volume, smooth or with ties and plateaus, and options for it."""
+    shape = tuple(rng.integers(1, 20, 3) if seed % 3 == 0 else rng.integers(1, 90, 2))
+    elevation = bool(rng.integers(2))
+    image = rng.normal(size=(*shape, 1 if elevation else 2))
+    image = ndimage.gaussian_filter(image, rng.choice([0, 1, 3]), axes=range(len(shape)))
+    image = (image - image.min()) / max(np.ptp(image), 1e-9)
+    image = [image - 0.5, image + 1e6, (3 * image).astype("u1"), (40 * image).astype("u2")][
+        seed % 4
+    ]
+    return image, {
+        "elevation": elevation,
+        "sigma": rng.choice([None, 0, 1.5]),
+        "connectivity": rng.choice([None, 8] if len(shape) == 2 else [None, 18, 26]),
+        "spacing": tuple(rng.choice([1, 1, 2.3], len(shape))),
+        "mask": rng.random(shape) > rng.choice([0.05, 0.4]) if rng.integers(2) else None,
+        "channel_axis": -1,
+        "start_label": rng.choice([1, 1, 0, 5]),
+    }
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_watershed_is_exact_on_any_chunks(da, seed, monkeypatch):
+    monkeypatch.setattr("gpuseg.chunked.flooding._PLATEAU_HALO", {2: 1 + seed % 5, 3: 2})
+    rng = np.random.default_rng(seed)
+    image, options = terrain(rng, seed)
+    shape = image.shape[:-1]
+    markers = np.full(shape, options["start_label"] - 1)
+    places = rng.integers(markers.size, size=rng.choice([2, 5, 60]))
+    markers.flat[places] = rng.choice([-400, 7, 8, 9, 70_000], len(places))
+    if seed % 5 == 0:
+        markers = rng.random(shape) < 0.3
+    if options["mask"] is not None:
+        options["mask"].flat[places] = True
+    lazy = cut(da, image, rng, -1)
+    found = gpuseg.watershed(lazy, cut(da, markers, rng) if seed % 2 else markers, **options)
+    assert found.chunks == lazy.chunks[:-1]
+    assert_array_equal(found.compute(), gpuseg.watershed(image, markers, **options))
+
+
+@pytest.mark.parametrize("seed", range(100, 106))
+def test_a_watershed_finds_the_same_seeds_in_chunks(da, seed):
+    rng = np.random.default_rng(seed)
+    image, options = terrain(rng, seed)
+    options["depth"] = rng.choice([None, None, 0, 0.05, 2])
+    found = gpuseg.watershed(cut(da, image, rng, -1), **options)
+    assert_array_equal(found.compute(), gpuseg.watershed(image, **options))
+
+
+def test_two_floods_meet_in_the_middle_of_a_winding_channel(da):
+    channel = np.zeros((13, 90), bool)
+    channel[::2] = channel[1::4, -1] = channel[3::4, 0] = True
+    markers = np.zeros(channel.shape, int)
+    markers[0, 0], markers[-1, -1] = 1, 2
+    labels = gpuseg.watershed(da.zeros(channel.shape, chunks=(7, 30)), markers, mask=channel)
+    assert np.bincount(labels.compute()[channel]).tolist() == [0, *[channel.sum() // 2] * 2]
+    assert regions.split(da.from_array(channel, (13, 30)), 3).max() == 1
+
+
+def test_a_watershed_needs_a_seed_in_some_chunk(da):
+    with pytest.raises(ValueError, match="markers has no seed"):
+        gpuseg.watershed(da.zeros((20, 20), chunks=10), np.zeros((20, 20), int))

@@ -1,8 +1,8 @@
 """One label for each object, from tiles that label their own boxes.
 
-Neighbouring tiles both label a band along their seam. Two of their labels are one object if most of
-either one's pixels there have the other. So where the tiles agree, the objects are theirs. An
-object that is larger than the halo is joined seam by seam, even if one tile has cut it up.
+Neighbouring tiles both label a band along their seam. Two of their labels are one object if a
+connected piece of either lies mostly on the other there. So where the tiles agree, the objects are
+theirs. One that is larger than the halo is joined seam by seam, even if a tile has cut it up.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,14 +12,16 @@ import dask.array as da
 import numpy as np
 from scipy import sparse
 
-from gpuseg.backend import Backend, DeviceArray, HostArray, ceil_div
+from gpuseg.backend import Backend, CpuBackend, DeviceArray, HostArray, ceil_div
 from gpuseg.chunked.spill import SpilledArray, spill_narrowed
 from gpuseg.chunked.stitching import label_tiles, number_tile
 from gpuseg.chunked.tasks import compute, persist, task
 from gpuseg.chunked.tiled_image import TiledImage
 from gpuseg.chunked.tiles import TiledArray
-from gpuseg.imaging.boxes import Box, Tile, overlap, relative_to
+from gpuseg.imaging.boxes import Box, Tile, box_shape, overlap, relative_to
+from gpuseg.imaging.grid import Grid
 from gpuseg.imaging.inputs import Image
+from gpuseg.segments.components import connected_components
 
 _BANDS_PER_HALO = 8  # A band is wider than a pixel, for the sake of objects that are in pieces.
 
@@ -84,8 +86,11 @@ def _label_tile(
 def _matches(starts: HostArray, *bands: _Band) -> HostArray:
     """Return two rows of the numbers that are one object, counted from each tile's start."""
     shared = overlap(*(band.box for band in bands))
-    one, other = (band.numbers[relative_to(shared, band.box)].astype(int) for band in bands)
-    keys, counts = np.unique((one << 32 | other)[(one >= 0) & (other >= 0)], return_counts=True)
-    pairs = np.stack(np.divmod(keys, 1 << 32))
-    smaller = np.minimum(*(np.bincount(row, counts)[row] for row in pairs))
-    return pairs[:, 2 * counts >= smaller] + starts[:, None]
+    numbers = np.array([band.numbers[relative_to(shared, band.box)] for band in bands], np.int32)
+    is_both, grid = (numbers >= 0).all(axis=0), Grid.face_connected(box_shape(shared))
+    with CpuBackend() as host:
+        pieces = [connected_components(host, host.xp.asarray(each), grid) for each in numbers]
+        one, other = (each[is_both].astype(int) for each in host.all_to_host(*pieces))
+    _, at, counts = np.unique(one << 32 | other, return_index=True, return_counts=True)
+    smaller = np.minimum(np.bincount(one)[one[at]], np.bincount(other)[other[at]])
+    return numbers[:, is_both][:, at[2 * counts >= smaller]] + starts[:, None]

@@ -23,7 +23,7 @@ from gpuseg.algorithms.watershed.kernels import (
     edges,
 )
 from gpuseg.algorithms.watershed.markers import Markers
-from gpuseg.backend import Backend, DeviceArray, Stage, arrays
+from gpuseg.backend import Backend, DeviceArray, HostArray, Stage, arrays
 from gpuseg.imaging import color, smooth
 from gpuseg.imaging.grid import Grid
 from gpuseg.imaging.inputs import Image
@@ -62,6 +62,11 @@ def grow(
     return root_values(backend, parent, markers.labels).reshape(picture.shape)
 
 
+def check_channels(channels: int, is_elevation: bool) -> None:
+    if is_elevation and channels > 1:
+        raise ValueError(f"an elevation map has one channel, not {channels}")
+
+
 def footprint(backend: Backend, grid: Grid, channels: int) -> float:
     """Return the bytes for each pixel."""
     return _BYTES_PER_PIXEL + 4 * channels + _BYTES_PER_EDGE[backend.kind] * len(grid.offsets)
@@ -78,12 +83,18 @@ def blurred(
 
 
 def values_of(
-    backend: Backend, picture: Image, is_elevation: bool, has_range: bool, normalize: bool = False
+    backend: Backend,
+    picture: Image,
+    is_elevation: bool,
+    has_range: bool,
+    normalize: bool = False,
+    extremes: HostArray | None = None,
 ) -> tuple[DeviceArray, float]:
     """Return new float32 values, and what a unit of elevation or of intensity comes to in them.
 
     Stored values are not clipped. To `normalize` them, as float64 always is, measures them from the
-    one nearest zero, where float32 is most precise, and scales them by a power of two.
+    one nearest zero, where float32 is most precise, and scales them by a power of two. A part of a
+    picture is given the whole's `extremes`.
     """
     xp, mask, pixels, scale = backend.xp, picture.mask, picture.pixels, picture.scale
     # Scaled to 0..1, equal steps between integers would round apart.
@@ -93,7 +104,8 @@ def values_of(
     if pixels.dtype != np.float64:
         pixels = arrays.contiguous(backend, pixels, np.float32)
     if normalize or pixels.dtype == np.float64:
-        extremes = arrays.min_max(backend, pixels[None], None if mask is None else mask[None])
+        if extremes is None:
+            extremes = arrays.min_max(backend, pixels[None], None if mask is None else mask[None])
         low, high = extremes[..., 0].min(), extremes[..., 1].max()
         origin = float(np.clip(0, low, high)) if low <= high else 0.0
         gain = 2.0 ** -math.frexp(max(high - low, np.finfo(pixels.dtype).tiny))[1]

@@ -16,7 +16,7 @@ from gpuseg.parameters.declaration import Bounds, OnlyFor
 from gpuseg.segments.numbering import number_regions
 
 
-@method()
+@method(chunked="gpuseg.chunked.watershed:watershed")
 def watershed(
     image: ArrayT,
     markers: InputArray | None = None,
@@ -109,17 +109,15 @@ def watershed(
             mask,
             check_shape=grid_of,
             footprint=lambda shape, bands: algorithm.footprint(backend, grid_of(shape), bands),
-            remedy="work on parts of it",
         )
-        if elevation and picture.channels > 1:
-            raise ValueError(f"an elevation map has one channel, not {picture.channels}")
+        algorithm.check_channels(picture.channels, elevation)
         steps = validation.voxel_spacing(spacing, len(picture.shape))
         grid = grid_of(picture.shape)
         has_range = data_range is not None
         if markers is None:
             validation.first_label(start_label, grid.size)
-            blur = minima.DEFAULT_SIGMA[len(steps)] if sigma is None and depth is None else sigma
-            heights, unit = minima.relief(backend, picture, steps, blur or 0, elevation, has_range)
+            blur = minima.sigma_for(sigma, depth, len(steps))
+            heights, unit = minima.relief(backend, picture, steps, blur, elevation, has_range)
             if depth is None:
                 depth, unit = minima.default_depth(backend, heights, picture.mask, steps), 1
             seeds = minima.find(backend, heights, depth * unit, picture.mask, grid)

@@ -32,7 +32,11 @@ class Markers(NamedTuple):
 
 
 def validate_markers(
-    context: DeviceContext, markers: InputArray, start_label: int, mask: DeviceArray | None
+    context: DeviceContext,
+    markers: InputArray,
+    start_label: int,
+    mask: DeviceArray | None,
+    needs_seed: bool = True,
 ) -> Markers:
     backend, xp = context.backend, context.backend.xp
     no_label = validation.first_label(start_label, 0) - 1
@@ -61,12 +65,16 @@ def validate_markers(
         has_seed = any(are_seeds(each, start_label) for each in extremes)
         if valid is not None:  # The extremes count a masked pixel as zero.
             has_seed = arrays.count_nonzero(backend, is_seed) > 0
-    if not has_seed and (mask is None or arrays.count_nonzero(backend, mask)):
-        raise ValueError(
-            f"markers has no seed: no valid pixel is {start_label} or more, "
-            f"or below {min(no_label, 0)}"
-        )
+    if needs_seed and not has_seed and (mask is None or arrays.count_nonzero(backend, mask)):
+        raise no_seed(start_label)
     return Markers(arrays.contiguous(backend, is_seed).reshape(-1), labels.reshape(-1))
+
+
+def no_seed(start_label: int) -> ValueError:
+    return ValueError(
+        f"markers has no seed: no valid pixel is {start_label} or more, "
+        f"or below {min(start_label - 1, 0)}"
+    )
 
 
 def are_seeds(markers: Any, start_label: int) -> Any:

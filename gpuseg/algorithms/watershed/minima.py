@@ -5,13 +5,15 @@ that nothing floods sooner is at least that deep. Ours: equal minima in one lake
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from gpuseg.algorithms.watershed import algorithm
 from gpuseg.algorithms.watershed.kernels import edges
 from gpuseg.algorithms.watershed.markers import Markers
-from gpuseg.backend import Backend, DeviceArray, TooLarge, arrays
+from gpuseg.backend import Backend, DeviceArray, HostArray, TooLarge, arrays
 from gpuseg.imaging.grid import Grid
 from gpuseg.imaging.inputs import Image
 from gpuseg.parameters import validation
@@ -23,6 +25,10 @@ _MAX_DEPTH = 1e30  # Above any relief, and within float32.
 _FLAT = 0.01  # Of the mean slope. Flat areas, such as padding, must not lower the depth.
 
 
+def sigma_for(sigma: float | None, depth: float | None, axes: int) -> float:
+    return DEFAULT_SIGMA[axes] if sigma is None and depth is None else sigma or 0
+
+
 def relief(
     backend: Backend,
     picture: Image,
@@ -30,13 +36,14 @@ def relief(
     sigma: float,
     is_elevation: bool,
     has_range: bool,
+    extremes: HostArray | None = None,
 ) -> tuple[DeviceArray, float]:
     """Return the blurred elevation or gradient magnitude, with one channel, and a unit of depth."""
-    values, unit = algorithm.values_of(backend, picture, is_elevation, has_range, normalize=True)
+    values, unit = algorithm.values_of(backend, picture, is_elevation, has_range, True, extremes)
     if not is_elevation:
         sigma /= math.sqrt(2)  # Half of the variance before the gradient, and half after.
         values = algorithm.blurred(backend, values, sigma, spacing, picture.mask)
-        values = _slopes(backend, values, picture.mask, spacing)
+        values = slopes_of(backend, values, picture.mask, spacing)
     return algorithm.blurred(backend, values, sigma, spacing, picture.mask), unit
 
 
@@ -44,10 +51,22 @@ def default_depth(
     backend: Backend, heights: DeviceArray, mask: DeviceArray | None, spacing: tuple[float, ...]
 ) -> float:
     """Return a depth that noise and texture seldom reach. This waits for the device twice."""
-    slopes = _slopes(backend, heights, mask, spacing).reshape(1, -1, 1)
-    total = backend.to_host(arrays.column_sums(backend, slopes)).item()
-    sloping = arrays.count_nonzero(backend, slopes > np.float32(_FLAT * total / slopes.size))
-    return float(_RUN * total / max(sloping, 1))
+    slopes = slopes_of(backend, heights, mask, spacing)
+    return usual_depth(lambda measure: measure(backend, slopes), slopes.size)
+
+
+def usual_depth(summed: Callable[[Callable[..., float]], float], size: int) -> float:
+    """`summed` adds up ``measure(backend, slopes)`` over a picture of `size` pixels."""
+    total = summed(_total)
+    return _RUN * total / max(summed(partial(_count_above, _FLAT * total / size)), 1)
+
+
+def _total(backend: Backend, slopes: DeviceArray) -> float:
+    return float(backend.to_host(arrays.column_sums(backend, slopes.reshape(1, -1, 1))).item())
+
+
+def _count_above(least: float, backend: Backend, slopes: DeviceArray) -> float:
+    return arrays.count_nonzero(backend, slopes > np.float32(least))
 
 
 def find(
@@ -56,16 +75,24 @@ def find(
     """Return the minima of `depth` or more. A label is a position in its lake, and -1 is none."""
     if (len(grid.offsets) + 1) * grid.size >= validation.INDEX_LIMIT:
         raise TooLarge(f"{grid.size:,} pixels are too many to find seeds in; pass a Dask array")
+    graph, floors = raised_graph(backend, heights, depth, mask, grid)
+    levels = graph.levels.copy()
+    algorithm.flood(backend, graph._replace(levels=levels))
+    is_lake = levels > floors
+    lakes = component_roots(backend, is_lake.astype(np.int32) - np.int32(1), grid)
+    return Markers(is_lake & (levels == graph.levels), lakes)
+
+
+def raised_graph(
+    backend: Backend, heights: DeviceArray, depth: float, mask: DeviceArray | None, grid: Grid
+) -> tuple[edges.WeightedGrid, DeviceArray]:
+    """Return a graph whose floods start `depth` above each pixel, and the pixels' own levels."""
     graph = edges.weigh(backend, heights, True, mask, None, grid, (1.0, 1.0, 1.0))
     sources = edges.raised(backend, graph.levels, heights.reshape(-1), min(depth, _MAX_DEPTH))
-    levels = sources.copy()
-    algorithm.flood(backend, graph._replace(levels=levels))
-    is_lake = levels > graph.levels
-    lakes = component_roots(backend, is_lake.astype(np.int32) - np.int32(1), grid)
-    return Markers(is_lake & (levels == sources), lakes)
+    return graph._replace(levels=sources), graph.levels
 
 
-def _slopes(
+def slopes_of(
     backend: Backend, values: DeviceArray, mask: DeviceArray | None, spacing: tuple[float, ...]
 ) -> DeviceArray:
     """Return the gradient magnitude by forward differences, with one channel."""

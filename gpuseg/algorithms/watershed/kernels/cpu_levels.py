@@ -110,12 +110,16 @@ def _rounds(edges: _Edges, roots: HostArray, offers: _Offers, forest: _SpanningF
 def _finish(edges: _Edges, forest: _SpanningForest) -> None:
     """Make the rounds over the whole picture, on the roots that are left, numbered afresh."""
     nodes = _renumber(edges, forest)
-    above = _SpanningForest.unset(len(nodes))
-    roots = above.new_roots(1, len(nodes))
-    offers = _Offers.none(1, len(nodes))
-    _rounds(edges.first(_follow_roots(edges, offers, above.parent)), roots, offers, above)
-    _raise_levels(1, len(nodes), above)
-    forest.levels[nodes] = above.levels
+    forest.levels[nodes] = flood_edges(*edges, len(nodes))
+
+
+def flood_edges(a: HostArray, b: HostArray, weights: HostArray, count: int) -> HostArray:
+    """Return the levels of a graph's `count` nodes. Its uint32 edges are overwritten."""
+    edges, forest = _Edges(a, b, weights), _SpanningForest.unset(count)
+    roots, offers = forest.new_roots(1, count), _Offers.none(1, count)
+    _rounds(edges.first(_follow_roots(edges, offers, forest.parent)), roots, offers, forest)
+    _raise_levels(1, count, forest)
+    return forest.levels
 
 
 @jit

@@ -17,7 +17,7 @@ _TURNS = 4  # In each, every second strip takes distances from its neighbours, w
 
 def cross(backend: CpuBackend, plateaus: Any) -> None:
     """`plateaus` has host arrays."""
-    grid, links, distances, steps, lengths = plateaus
+    grid, links, distances, steps, lengths, is_resumed = plateaus
     kinds, queue_of = np.unique(lengths, return_inverse=True)
     followers, leads_out = np.zeros(grid.size, np.uint32), np.zeros(grid.size, bool)
 
@@ -33,7 +33,7 @@ def cross(backend: CpuBackend, plateaus: Any) -> None:
     def in_strip(strip: tuple[int, int]) -> None:
         start, stop = strip
         sources = _list_rims(start, stop, links, steps, distances, followers)
-        search(sources, start, stop, 32)
+        search(sources[np.argsort(distances[sources])] if is_resumed else sources, start, stop, 32)
 
     def resume(sources: HostArray, start: int, stop: int) -> None:
         leads_out[sources] = False

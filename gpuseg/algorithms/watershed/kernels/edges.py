@@ -30,6 +30,7 @@ UNSET = np.uint32(2**32 - 1)  # Above every weight and level. In CUDA it is ~0u.
 FAR = np.uint64(2**64 - 1)  # Above every distance.
 _RUN = 1024  # Pixels that stay in the cache together.
 _UNIT = 8  # The length of the shortest link, so that the others round finely.
+_LONGEST = 500_000_000
 
 _cuda = CudaFile(__file__, Shape, Offset)
 
@@ -47,6 +48,7 @@ class Plateaus(NamedTuple):
     distances: DeviceArray  # Those of the rims and the markers, and `FAR` until the rest are known.
     steps: DeviceArray  # Each link's offset in flat pixel numbers,
     lengths: DeviceArray  # and what it adds to a distance.
+    is_resumed: bool = False  # Other pixels may have distances too, which are no shorter than true.
 
 
 def weigh(
@@ -94,15 +96,12 @@ def raised(
 def find_plateaus(backend: Backend, graph: WeightedGrid, spacing: tuple[float, ...]) -> Plateaus:
     """Return each pixel's links, and the rims."""
     xp, grid = backend.xp, graph.grid
-    stretches = 1 / grid.nearness(spacing)
-    unit = min(_UNIT, (int(UNSET) - 1) // grid.size / stretches.max())  # No distance overflows.
-    lengths = np.maximum(np.rint(unit * stretches), 1).astype(np.uint64) << np.uint64(32)
     plateaus = Plateaus(
         grid,
         links=xp.empty(grid.size, np.uint32),
         distances=xp.empty(grid.size, np.uint64),
-        steps=backend.constant(np.outer(grid.steps, (1, -1)).reshape(-1)),
-        lengths=backend.constant(lengths.repeat(2)),
+        steps=backend.constant(link_steps(grid)),
+        lengths=backend.constant(link_lengths(grid, spacing)),
     )
     backend.launch(
         link_to_lowest,
@@ -117,6 +116,17 @@ def find_plateaus(backend: Backend, graph: WeightedGrid, spacing: tuple[float, .
         cost=len(grid.offsets),
     )
     return plateaus
+
+
+def link_steps(grid: Grid) -> HostArray:
+    return np.outer(grid.steps, (1, -1)).reshape(-1)
+
+
+def link_lengths(grid: Grid, spacing: tuple[float, ...]) -> HostArray:
+    """No distance overflows, unless a shortest path has more than `_LONGEST` pixels."""
+    stretches = 1 / grid.nearness(spacing)
+    unit = min(_UNIT, (int(UNSET) - 1) // min(grid.size, _LONGEST) / stretches.max())
+    return np.maximum(np.rint(unit * stretches), 1).astype(np.uint64).repeat(2) << np.uint64(32)
 
 
 def parents(backend: Backend, plateaus: Plateaus) -> DeviceArray:
