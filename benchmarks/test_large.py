@@ -110,6 +110,19 @@ def test_400_megapixels_from_file_to_file(da, files, report, line):
         report(label, large / rate, "<= 2.5", f"{large:.0f} against {rate:.0f} ns")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+@pytest.mark.parametrize("line", ["objects", "split --object-size 24", "watershed"])
+def test_400_megapixels_of_objects(da, tmp_path, report, line):
+    cells = np.hypot(*(np.indices((50, 50)) - 25)) < 12
+    noise = 0 if "split" in line else np.random.default_rng(0).integers(20, 40, (2000, 2000))
+    field = (150 * np.tile(cells, (40, 40)) + noise).astype(np.uint8)
+    tifffile.imwrite(tmp_path / f"{_SIDE}.tif", np.tile(field, (10, 10)), tile=(512, 512))
+    _, peak = _run(line, _SIDE, tmp_path)
+    report(f"{line}, 400 MP file to file, peak GB", peak, "<= 4")
+    if line != "watershed":
+        assert io.read_image(tmp_path / "out.tif", chunked=True).max() == (_SIDE // 50) ** 2
+
+
 def _batch_and_loop(index):
     torch = pytest.importorskip("torch")
     tiles = mosaic(2048, 2048).reshape(8, 256, 8, 256, 3).transpose(0, 2, 4, 1, 3)

@@ -92,8 +92,16 @@ def test_a_slide_is_surveyed_where_it_has_objects(da, monkeypatch):
     assert not found[:500].any()
 
 
-@pytest.mark.parametrize("line", ["objects cells.tif", "split mask.tif --object-size 12"])
-def test_the_commands_work_in_chunks(da, command, capsys, line):
+@pytest.mark.parametrize(
+    "line",
+    [
+        "objects cells.tif",
+        "split mask.tif --object-size 12",
+        "watershed cells.tif",
+        "watershed cells.tif --markers mask.tif",
+    ],
+)
+def test_the_commands_work_in_chunks(da, command, line):
     image = nuclei(np.random.default_rng(0), (200, 200), 12)
     io.write_image("cells.tif", image)
     io.write_labels("mask.tif", (image > 90).astype(np.uint8))

@@ -39,7 +39,9 @@ _SPLIT_REACH = 2.5  # In diameters: to the far side of a neighbour, and the blur
 
 def objects(
     object_size: float | None, merger: Any, spacing: Spacing, start_label: int, **reading: Any
-) -> da.Array:
+) -> Any:
+    if merger is not None:
+        return NotImplemented
     validation.first_label(start_label, 1)
     tiled = TiledImage.from_array(**reading)
     steps = validation.voxel_spacing(spacing, len(tiled.shape))

@@ -9,7 +9,7 @@ from typer import Option
 import gpuseg
 from gpuseg.algorithms.watershed import strokes
 from gpuseg.algorithms.watershed.markers import are_seeds
-from gpuseg.backend import HostArray, computed
+from gpuseg.backend import HostArray
 from gpuseg.cli import companions, options, paths
 from gpuseg.cli.batches import Batch
 from gpuseg.cli.paths import Job
@@ -48,8 +48,8 @@ def watershed(
             seeds = _seeds_in(paths.companion(markers, job.source), job, shared.start_label)
         if invert:
             image = -image if image.dtype.kind == "f" else ~image
-        labels = gpuseg.watershed(computed(image), seeds, **arguments)
-        count = np.count_nonzero(np.unique(labels) != shared.start_label - 1)
+        labels = gpuseg.watershed(image, seeds, **arguments)
+        count = np.sum(np.unique(labels) != shared.start_label - 1)
         return labels, (f"{count} regions", {"regions": int(count)})
 
     shared.run(batch, gpuseg.watershed, own, segment, also_read=[markers] if markers else [])
