@@ -1,6 +1,7 @@
 """Fitting a merger, using it through each interface, and its file."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +65,63 @@ def test_a_fit_learns_what_the_shipped_cost_cannot_know(merger, segment):
     assert merger.score > 0.7 > 0.5 > merger.shipped_score
 
 
+def f1(labels, truth):
+    return metrics.object_scores(labels, truth, iou_threshold=0.75).f1
+
+
+def test_objects_are_the_regions_that_are_not_backdrop(merger):
+    labels = gpuseg.objects(OTHER, merger=merger)
+    assert f1(labels, OTHER_TRUTH) > 0.9
+    assert (labels[OTHER_TRUTH == 0] == 0).mean() > 0.95
+    assert_array_equal(np.unique(labels), np.arange(labels.max() + 1))
+    assert_array_equal(gpuseg.objects(OTHER, merger=merger, start_label=0), labels - 1)
+    large = ndimage.zoom(OTHER, 3, order=1, grid_mode=True, mode="nearest")
+    assert f1(gpuseg.objects(large, 66, merger=merger)[1::3, 1::3], OTHER_TRUTH) > 0.9
+
+
+@pytest.mark.parametrize("keeps_finder", [False, True])
+@pytest.mark.parametrize("columns", [0, 96])
+def test_objects_keep_out_of_a_mask(merger, keeps_finder, columns):
+    mask = np.indices(OTHER.shape)[1] < columns
+    labels = gpuseg.objects(OTHER, merger=replace(merger, keeps_finder=keeps_finder), mask=mask)
+    assert not labels[~mask].any()
+    assert keeps_finder or f1(labels, OTHER_TRUTH * mask) > 0.9
+
+
+@pytest.mark.usefixtures("quick")
+def test_what_is_left_unpainted_is_no_object():
+    def two_kinds(truth):
+        shades = np.select([truth == 0, truth % 2 == 0], [40.0, 220], 120)
+        noise = np.random.default_rng(0).normal(0, 4, truth.shape)
+        return np.uint8(ndimage.gaussian_filter(shades, 1) + noise), truth * (truth % 2)
+
+    fitted = Merger.fit(*two_kinds(TRUTH))
+    picture, dim = two_kinds(OTHER_TRUTH)
+    assert f1(gpuseg.objects(picture, merger=fitted), dim) > 0.9
+
+
+@pytest.mark.usefixtures("quick")
+def test_with_no_backdrop_every_region_is_an_object():
+    grains = ndimage.grey_dilation(TRUTH, 33)
+    shades = np.random.default_rng(0).permutation(np.linspace(30, 220, 36)).astype(np.uint8)
+    labels = gpuseg.objects(shades[grains], merger=Merger.fit(shades[grains], grains))
+    assert labels.all()
+    assert f1(labels, grains) > 0.8
+
+
+@pytest.mark.usefixtures("quick")
+def test_a_finder_that_is_better_is_kept(monkeypatch, tmp_path):
+    monkeypatch.setattr(tuning, "_quality", lambda halves: np.full(len(scores.THRESHOLDS), 0.3))
+    picture = np.uint8(ndimage.gaussian_filter(80.0 + 100 * (TRUTH > 0), 1))
+    Merger.fit(picture, TRUTH).save(tmp_path / "discs.npz")
+    fitted = Merger.load(tmp_path / "discs.npz")
+    assert fitted.keeps_finder
+    labels = gpuseg.objects(picture, merger=fitted)
+    assert_array_equal(labels, gpuseg.objects(picture, fitted.object_size))
+    with pytest.raises(ValueError, match="pictures of 1 band"):
+        gpuseg.objects(np.dstack([picture] * 3), merger=fitted)
+
+
 def test_another_magnification_needs_only_its_object_size(merger):
     large = ndimage.zoom(OTHER, 3, order=1, grid_mode=True, mode="nearest")
     labels = gpuseg.density_peaks(large, merger=merger, object_size=66)
@@ -85,15 +143,18 @@ def test_own_superpixels_merge_by_it(merger):
     assert recall(regions.merge(pieces, OTHER, merger=merger), OTHER_TRUTH) > 0.8
 
 
-def test_cuda_agrees(merger, cupy):
+@pytest.mark.parametrize("segment", [gpuseg.density_peaks, gpuseg.objects])
+def test_cuda_agrees(merger, cupy, segment):
     part = OTHER[:64, :64]
-    labels = gpuseg.density_peaks(cupy.asarray(part), merger=merger).get()
-    assert metrics.covering(labels, gpuseg.density_peaks(part, merger=merger, device="cpu")) > 0.98
+    labels = segment(cupy.asarray(part), merger=merger).get()
+    assert metrics.covering(labels, segment(part, merger=merger, device="cpu")) > 0.98
 
 
 def test_torch_agrees(merger, torch):
     labels = gpuseg.torch.DensityPeaks(merger=merger)(torch.from_numpy(OTHER)[None, None])
     assert_array_equal(labels[0], gpuseg.density_peaks(OTHER, merger=merger))
+    labels = gpuseg.torch.Objects(merger=merger)(torch.from_numpy(OTHER)[None, None])
+    assert_array_equal(labels[0], gpuseg.objects(OTHER, merger=merger))
 
 
 @pytest.mark.parametrize("most", [0, 4_000_000])
@@ -169,6 +230,10 @@ def test_misuse_is_refused(merger):
         gpuseg.normalized_cut(rgb, merger=merger)
     with pytest.raises(ValueError, match="pictures of 1 band"):
         regions.merge(TRUTH + 1, rgb, merger=merger)
+    with pytest.raises(ValueError, match="pictures of 1 band"):
+        gpuseg.objects(rgb, merger=merger)
+    with pytest.raises(ValueError, match="not a volume"):
+        gpuseg.objects(rgb, merger=merger, channel_axis=None)
     with pytest.raises(ValueError, match="merger applies only"):
         gpuseg.normalized_cut(PICTURE, merger=merger, contours=PICTURE)
     with pytest.raises(TypeError, match=r"Merger\.load"):
@@ -203,7 +268,8 @@ def test_a_saved_merger_gives_the_same_results(merger, tmp_path):
     merger.save(tmp_path / "capsules")
     loaded = Merger.load(tmp_path / "capsules")
     assert repr(loaded) == repr(merger)
-    assert_array_equal(*(gpuseg.density_peaks(OTHER, merger=each) for each in (loaded, merger)))
+    for segment in gpuseg.density_peaks, gpuseg.objects:
+        assert_array_equal(*(segment(OTHER, merger=each) for each in (loaded, merger)))
 
 
 def test_a_file_of_format_1_gives_the_results_that_it_gave():
@@ -212,6 +278,14 @@ def test_a_file_of_format_1_gives_the_results_that_it_gave():
     labels = gpuseg.density_peaks(OTHER, merger=loaded)
     assert metrics.covering(labels, io.read_labels(SAMPLES / "merger-1-labels.png")) > 0.99
     assert recall(labels, OTHER_TRUTH) > 0.9
+
+
+@pytest.mark.parametrize("name", ["merger-1.npz", "merger-backdrop.npz"])
+@pytest.mark.parametrize("side", [64, 224])
+def test_saved_files_find_objects(name, side):
+    labels = gpuseg.objects(OTHER[:side, :side], merger=Merger.load(SAMPLES / name))
+    assert f1(labels, OTHER_TRUTH[:side, :side]) > 0.9
+    assert (labels[OTHER_TRUTH[:side, :side] == 0] == 0).mean() > 0.95
 
 
 def test_inputs_are_found_by_name(monkeypatch):
@@ -258,7 +332,7 @@ def test_the_commands_go_from_a_painted_picture_to_a_folder(command):
     line = "fit painted.png --truth truth.png --unlabelled 255 -o capsules.npz --json"
     facts = json.loads(command(line))
     assert facts["score"] > facts["shipped_score"]
-    for name in "dpc", "ncut":
+    for name in "dpc", "ncut", "objects":
         command(f"{name} folder --merger capsules.npz -o {name}")
         assert recall(np.asarray(io.read_labels(f"{name}/other.tif")), OTHER_TRUTH) > 0.8
     with pytest.raises(SystemExit, match=r"truth\.png is damaged, or is not a gpuseg merger"):

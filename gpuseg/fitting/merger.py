@@ -113,7 +113,8 @@ class Merger(FittedCost):
         arrays = _named(self.weights, term_names())
         if self.backdrop is not None:
             arrays |= _named(self.backdrop, with_merger.term_names(), _BACKDROP)
-        arrays |= {name: getattr(self, name) for name in _FIELDS} | {_VERSION_KEY: _VERSION}
+        arrays |= {name: getattr(self, name) for name in _FIELDS}
+        arrays |= {"keeps_finder": self.keeps_finder, _VERSION_KEY: _VERSION}
         with replacing_file(Path(path)) as new, new.open("wb") as file:
             np.savez(file, **arrays)
 
@@ -143,6 +144,7 @@ class Merger(FittedCost):
     @classmethod
     def _from_arrays(cls, arrays: dict[str, Any]) -> Self:
         fields = {name: arrays[name].item() for name in _FIELDS}
+        fields["keeps_finder"] = bool(arrays.get("keeps_finder", False))
         if any(name.startswith(_BACKDROP) for name in arrays):
             fields["backdrop"] = _weights(arrays, with_merger.term_names(), _BACKDROP)
         found = cls(weights=_weights(arrays, term_names()), **fields)

@@ -12,6 +12,7 @@ from scipy import ndimage
 
 from gpuseg.algorithms.dpc.algorithm import PixelPeaks
 from gpuseg.algorithms.ncut import api as ncut
+from gpuseg.algorithms.objects import with_merger
 from gpuseg.backend import CpuBackend, DeviceContext, HostArray
 from gpuseg.fitting import network, scores
 from gpuseg.fitting.backdrop import fit_backdrop
@@ -22,6 +23,8 @@ from gpuseg.hierarchy.agglomeration import LearnedMethod
 from gpuseg.hierarchy.fitted_cost import FittedCost, Purpose
 from gpuseg.hierarchy.kernels import learned_cost
 from gpuseg.hierarchy.scale import OBJECT_DIAMETER, Granularity, Scale
+from gpuseg.imaging.inputs import Image
+from gpuseg.metrics import object_scores
 
 _PEAKS = PixelPeaks()
 # In working pixels: the most that are read, and how many their turned copies should come to.
@@ -88,6 +91,18 @@ class _Trial:
     def ceiling(self) -> float:
         return float(scores.panoptic_quality(list(map(scores.best_tally, self.graphs))).max())
 
+    def finder_quality(self, context: DeviceContext) -> float:
+        """Return the shipped finder's panoptic quality. Its false objects count in full."""
+        total, count = 0.0, 0
+        for (stack, _, truth, _), scale in self.windows:
+            size = 2 * math.sqrt(scale.unit / self.cost.unit / math.pi)
+            mask = None if stack.mask is None else stack.mask[0]
+            image = Image(stack.pixels[0], mask, stack.scale, -1)
+            labels = with_merger.by_finder(context.backend, image, size)
+            found = object_scores(context.backend.to_host(labels), truth, device="cpu")
+            total, count = total + found.f1 * found.mean_iou * truth.max(), count + truth.max()
+        return float(total / max(count, 1))
+
 
 def tune(
     context: DeviceContext, pictures: Sequence[LabelledPicture], rng: np.random.Generator
@@ -132,8 +147,12 @@ def tune(
 
     # 5. Learn which of the regions that it leaves are backdrop.
     backdrop = fit_backdrop(itertools.chain(*halves), threshold, cost.bands, rng)
-    cost = replace(cost, weights=weights, backdrop=backdrop)
-    return Tuned(cost, float(quality[_best(quality)]), float(before))
+
+    # 6. For `gpuseg.objects`, keep the shipped finder if it does better.
+    score = float(quality[_best(quality)])
+    keeps_finder = usual.finder_quality(context) > score
+    cost = replace(cost, weights=weights, backdrop=backdrop, keeps_finder=keeps_finder)
+    return Tuned(cost, score, float(before))
 
 
 def _trials(

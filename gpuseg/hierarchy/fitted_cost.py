@@ -24,6 +24,8 @@ class FittedCost:
     weights: HostArray = field(repr=False)
     # The network that tells backdrop from objects. The first files have none.
     backdrop: HostArray | None = field(default=None, repr=False, kw_only=True)
+    keeps_finder: bool = field(default=False, repr=False, kw_only=True)
+    """Whether `gpuseg.objects` does better with its shipped finder, and takes only the size."""
 
 
 def _merger(name: str, value: Any) -> FittedCost:

@@ -1,6 +1,7 @@
 """Objects by a fitted merger: the regions of density peaks, less those that are backdrop.
 
-A small network, which `Merger.fit` fits, tells them apart by the sums that merging has kept.
+A small network, which `Merger.fit` fits, tells them apart by the sums that merging has kept. Where
+the shipped finder did better on the labelled pictures, the merger gives it only their scale.
 """
 
 from functools import partial
@@ -10,7 +11,7 @@ import numpy as np
 from gpuseg.algorithms.dpc.algorithm import PixelPeaks
 from gpuseg.algorithms.objects import algorithm
 from gpuseg.algorithms.objects.survey import survey
-from gpuseg.backend import Backend, DeviceArray, HostArray, segment_ops
+from gpuseg.backend import Backend, DeviceArray, HostArray
 from gpuseg.hierarchy import columns, pipeline
 from gpuseg.hierarchy.agglomeration import LearnedDendrogram
 from gpuseg.hierarchy.api import footprint
@@ -26,6 +27,8 @@ _INSIDE = "fine_inside", "broad_inside", "chroma_inside", "dark_inside", "bright
 _OUTLINE = "fine_edge", "broad_edge", "chroma_edge", "color_step", "weakness"
 _GRADIENTS = "near_lightness", "near_texture", "far_lightness", "far_texture"
 _COLOR_GAIN = 8  # It makes a step in colour about as large as the other terms' octaves.
+_BACKDROP_AREA = 20  # In objects' areas, for a merger that has no network for its backdrop.
+_BACKDROP_SHARE = 0.4  # Or of the picture, in a small one.
 
 
 def reader(merger: FittedCost, size: float | None) -> partial[Image]:
@@ -38,26 +41,33 @@ def reader(merger: FittedCost, size: float | None) -> partial[Image]:
                 "out, or pass one slice at a time (--page, for a file)"
             )
 
-    def needed(shape: tuple[int, ...], channels: int) -> float:
-        shipped = algorithm.footprint(shape, channels) if merger.backdrop is None else 4
-        return shipped + footprint(Granularity(object_size=size, merger=merger), shape, channels)
-
+    if merger.keeps_finder:
+        return partial(validate_image, check_shape=check_shape, footprint=algorithm.footprint)
+    needed = partial(footprint, Granularity(object_size=size, merger=merger))
     return partial(validate_image, check_shape=check_shape, footprint=needed, use="statistics")
+
+
+def by_finder(backend: Backend, image: Image, size: float) -> DeviceArray:
+    """Return the objects that the shipped finder sees in a picture."""
+    steps = 1.0, 1.0
+    return algorithm.find(backend, image, survey(backend, [image], steps, size), steps, (0, 0))
 
 
 def find(backend: Backend, image: Image, merger: FittedCost, size: float | None) -> DeviceArray:
     """Return a picture's objects from 1, and 0 for the background."""
-    settings = pipeline.Settings(
-        "objects", Granularity(object_size=size, merger=merger), PixelPeaks()
-    )
+    granularity = Granularity(object_size=size, merger=merger)
+    if merger.keeps_finder:
+        granularity.check_bands(image.channels)
+        return by_finder(backend, image, size or merger.object_size)
+    settings = pipeline.Settings("objects", granularity, PixelPeaks())
     multiscale = pipeline.run(backend, Stack.from_image(image), settings)
     ids, tree = multiscale.cut(backend, None)[0], multiscale.dendrograms.trees[0]
     if not isinstance(tree, LearnedDendrogram):  # All is masked.
         return backend.xp.zeros(image.shape, np.int32)
     if merger.backdrop is None:
-        is_object = _on_shipped_objects(
-            backend, image, ids, multiscale.id_limit, size or merger.object_size
-        )
+        usual = tree.scale.unit / merger.unit
+        limit = min(_BACKDROP_AREA * usual, max(_BACKDROP_SHARE * tree.scale.valid_area, 2 * usual))
+        is_object = tree.left.areas < limit
     else:
         net = Layers.from_weights(merger.backdrop)
         x = region_terms(tree.left, tree.scale.unit).clip(net.lows, net.highs)
@@ -112,16 +122,3 @@ def _named_terms(graph: FeatureGraph, unit: float) -> dict[str, HostArray]:
         f"contrast.{name}": np.bincount(here, share * (values[here] - values[there]), len(area))
         for name, values in own.items()
     }
-
-
-def _on_shipped_objects(
-    backend: Backend, image: Image, ids: DeviceArray, count: int, size: float
-) -> HostArray:
-    """Return which regions lie mostly on the objects that are found with no merger."""
-    steps = 1.0, 1.0
-    found = algorithm.find(backend, image, survey(backend, [image], steps, size), steps, (0, 0))
-    inside = backend.xp.where(found > 0, ids, np.int32(-1))
-    covered, areas = backend.all_to_host(  # Waits for the device.
-        *(segment_ops.bincount(backend, each, count) for each in (inside, ids))
-    )
-    return np.asarray(covered > areas // 2)
