@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -145,7 +146,7 @@ def test_own_superpixels_merge_by_it(merger):
 
 @pytest.mark.parametrize("segment", [gpuseg.density_peaks, gpuseg.objects])
 def test_cuda_agrees(merger, cupy, segment):
-    part = OTHER[:64, :64]
+    part = OTHER[:96, :96]
     labels = segment(cupy.asarray(part), merger=merger).get()
     assert metrics.covering(labels, segment(part, merger=merger, device="cpu")) > 0.98
 
@@ -197,7 +198,7 @@ def test_a_fit_takes_any_bands_and_a_plain_mask_and_is_seeded():
 
 @pytest.mark.usefixtures("quick")
 def test_a_fit_that_is_worse_is_not_kept(monkeypatch):
-    monkeypatch.setattr(network, "fit", lambda *arguments: -arguments[-1])
+    monkeypatch.setattr(tuning, "network", SimpleNamespace(fit=lambda *given: -given[-1]))
     picture = np.uint8(ndimage.gaussian_filter(80.0 + 100 * (TRUTH > 0), 1))
     fitted = Merger.fit(picture, TRUTH)
     assert fitted.score + 0.01 >= fitted.shipped_score > 0.8
@@ -281,7 +282,7 @@ def test_a_file_of_format_1_gives_the_results_that_it_gave():
 
 
 @pytest.mark.parametrize("name", ["merger-1.npz", "merger-backdrop.npz"])
-@pytest.mark.parametrize("side", [64, 224])
+@pytest.mark.parametrize("side", [96, 224])
 def test_saved_files_find_objects(name, side):
     labels = gpuseg.objects(OTHER[:side, :side], merger=Merger.load(SAMPLES / name))
     assert f1(labels, OTHER_TRUTH[:side, :side]) > 0.9

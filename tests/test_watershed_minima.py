@@ -122,3 +122,9 @@ def test_the_module_needs_no_markers(torch):
     module = gpuseg.torch.Watershed(elevation=True, depth=0.7)
     labels = module(torch.from_numpy(walls)[None, None])
     assert_array_equal(labels[0], gpuseg.watershed(walls, elevation=True, depth=0.7))
+
+
+@pytest.mark.parametrize("connectivity", [1, 2, np.ones((3, 3), bool)])
+def test_scikit_images_connectivity_is_refused_by_name(connectivity):
+    with pytest.raises((TypeError, ValueError), match="connectivity must be (one of 4, 8|an int)"):
+        gpuseg.watershed(np.eye(5), connectivity=connectivity)

@@ -82,6 +82,8 @@ class Merger(FittedCost):
         >>> merger.bands, merger.score > merger.shipped_score - 0.05
         (1, True)
         """
+        from threadpoolctl import threadpool_limits
+
         from gpuseg.fitting.truths import LabelledPicture
         from gpuseg.fitting.tuning import tune
 
@@ -92,7 +94,8 @@ class Merger(FittedCost):
             raise ValueError(
                 f"each image needs one truth, but there are {len(pairs[0])} and {len(pairs[1])}"
             )
-        with device_context(None, "cpu") as context:
+        # The matrices are small, and on a busy machine BLAS's threads mostly wait for each other.
+        with device_context(None, "cpu") as context, threadpool_limits(1, "blas"):
             pictures = [
                 LabelledPicture.from_arrays(context, image, truth, channel_axis, data_range)
                 for image, truth in zip(*pairs, strict=True)
