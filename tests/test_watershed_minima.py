@@ -126,5 +126,5 @@ def test_the_module_needs_no_markers(torch):
 
 @pytest.mark.parametrize("connectivity", [1, 2, np.ones((3, 3), bool)])
 def test_scikit_images_connectivity_is_refused_by_name(connectivity):
-    with pytest.raises((TypeError, ValueError), match="connectivity must be (one of 4, 8|an int)"):
+    with pytest.raises((TypeError, ValueError), match=r"connectivity must be (one of 4, 8|an int)"):
         gpuseg.watershed(np.eye(5), connectivity=connectivity)

@@ -34,7 +34,7 @@ def _regions(merged: Merged, threshold: float) -> Examples:
     regions = graph.contracted(roots.astype(np.int32), roots.max() + 1)
     overlaps = membership(roots[groups]) @ labelled.overlaps[0]
     known, on_backdrop = overlaps.sum(axis=1), overlaps[:, [0]].sum(axis=1)
-    target, weight = np.float32([2 * on_backdrop > known, known / np.sqrt(regions.areas)])
+    target, weight = np.array([2 * on_backdrop > known, known / np.sqrt(regions.areas)], np.float32)
     unread = np.zeros((2, len(known)), bool)
     found = Examples(region_terms(regions, labelled.scale.unit), target, weight, *unread)
     return found.where(known > 0)

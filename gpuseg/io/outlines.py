@@ -65,7 +65,7 @@ class Outlines:
         return rows, shapely.coverage_simplify(pinned, tolerance)[: len(rows)]
 
 
-def _tiles(labels: InputArray) -> list[tuple[tuple[int, ...], InputArray]]:
+def _tiles(labels: InputArray) -> list[tuple[tuple[int, ...], Any]]:
     """Return each tile's first column and row, and its labels, which may be lazy."""
     if not is_dask(labels):
         return [((0, 0), labels)]

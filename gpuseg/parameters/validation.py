@@ -26,7 +26,7 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
 
 def integer(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> int:
     """Return `value` as an integer within ``low..high``."""
-    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0):
+    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0) > 0:
         raise TypeError(f"{name} must be an integer, not {value!r}")
     _check_bounds(name, operator.index(value), low, high)
     return operator.index(value)

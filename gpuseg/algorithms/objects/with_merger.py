@@ -87,7 +87,8 @@ def region_terms(graph: FeatureGraph, unit: float) -> HostArray:
 def term_names() -> list[str]:
     """Saved mergers hold these names, so a term whose meaning changes needs a new one."""
     nodes, edges = (np.zeros((0, n)) for n in (columns.NODE_COLUMNS, columns.EDGE_COLUMNS))
-    return list(_named_terms(FeatureGraph(*np.zeros((2, 0), np.int32), nodes, edges), 1))
+    ends = np.zeros(0, np.int32)
+    return list(_named_terms(FeatureGraph(ends, ends, nodes, edges), 1))
 
 
 def _named_terms(graph: FeatureGraph, unit: float) -> dict[str, HostArray]:
