@@ -13,7 +13,7 @@ from gpuseg.cli import companions, options, paths
 from gpuseg.cli.batches import Batch, with_spacing
 from gpuseg.cli.paths import Job, Output
 from gpuseg.cli.pipeline import Summary, Write
-from gpuseg.io import formats, metadata
+from gpuseg.io import formats
 from gpuseg.io.label_files import as_labels
 from gpuseg.io.lazy import HostOrDask
 from gpuseg.io.places import Place
@@ -31,9 +31,9 @@ def split(batch: Batch, own: dict[str, Any], start_label: _StartLabel = 1) -> No
 
     def work(job: Job, pixels: HostOrDask, reading: dict[str, Any]) -> Write:
         if formats.suffix(job.source) in formats.JPEG:
-            labels = computed(companions.as_mask(job.source, pixels, reading["channel_axis"]))
+            labels = companions.as_mask(job.source, pixels, reading["channel_axis"])
         else:
-            labels = computed(as_labels(job.source, pixels, reading["channel_axis"]))
+            labels = as_labels(job.source, pixels, reading["channel_axis"])
         given = with_spacing(own, job.place, labels.ndim)
         objects = regions.split(labels, **given, start_label=start_label, device=batch.device)
         write = partial(
@@ -71,12 +71,15 @@ def polygons(
     layer: Annotated[
         str | None, Option(help="The layer to add or replace. Default: the file's name.")
     ] = None,
+    simplify: Annotated[
+        float, Option(help="Straighten bends of up to about this many pixels, along shared edges.")
+    ] = 0,
 ) -> None:
     """Write each region, with its measurements, to GeoPackage or GeoJSON."""
 
     def work(job: Job, pixels: HostOrDask, reading: dict[str, Any]) -> Write:
         labels, place, table = _measured(batch, job, pixels, reading, image, own, start_label)
-        features = labels, on_map(place), table, start_label, layer
+        features = labels, on_map(place), table, start_label, layer, simplify
         return _counting(
             partial(write_features, job.outputs["output"], *features), len(table.label)
         )
@@ -118,7 +121,7 @@ def _measured(
             path, job, is_dask(labels), batch.page, time=batch.time, is_stored=True
         )
         batch.check_visible(path, values)
-        if (other := metadata.place_of(path, batch.page)) is not None:
+        if (other := companions.place_of(path, job, batch.page)) is not None:
             place = other if place is None else place.with_more_from(other)
     given = with_spacing(own, place, labels.ndim)
     table = regions.measure(

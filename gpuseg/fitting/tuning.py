@@ -12,14 +12,19 @@ from scipy import ndimage
 
 from gpuseg.algorithms.dpc.algorithm import PixelPeaks
 from gpuseg.algorithms.ncut import api as ncut
+from gpuseg.algorithms.objects import with_merger
 from gpuseg.backend import CpuBackend, DeviceContext, HostArray
 from gpuseg.fitting import network, scores
+from gpuseg.fitting.backdrop import fit_backdrop
 from gpuseg.fitting.examples import SPECTRAL_TERMS, Examples, LabelledGraph
+from gpuseg.fitting.scores import Merged
 from gpuseg.fitting.truths import LabelledPicture, Window, usual_diameter
 from gpuseg.hierarchy.agglomeration import LearnedMethod
 from gpuseg.hierarchy.fitted_cost import FittedCost, Purpose
 from gpuseg.hierarchy.kernels import learned_cost
 from gpuseg.hierarchy.scale import OBJECT_DIAMETER, Granularity, Scale
+from gpuseg.imaging.inputs import Image
+from gpuseg.metrics import object_scores
 
 _PEAKS = PixelPeaks()
 # In working pixels: the most that are read, and how many their turned copies should come to.
@@ -70,20 +75,33 @@ class _Trial:
                     break
         return cls(cost, windows, [_labelled(context, *each, _PEAKS) for each in windows])
 
-    def quality(self, weights: Sequence[HostArray]) -> HostArray:
-        """Return the score at each threshold, with `weights` for each half."""
-        jobs = itertools.product(self.graphs, (0, 1))
+    def merged(self, weights: HostArray) -> list[Merged]:
         with CpuBackend() as host:
-            parts = host.map(lambda job: scores.tallies(job[0], weights[job[1]], job[1]), jobs)
-        return scores.panoptic_quality(parts)
+            return host.map(lambda graph: Merged.from_weights(graph, weights), self.graphs)
+
+    @cached_property
+    def shipped_merges(self) -> list[Merged]:
+        return self.merged(self.cost.weights)
 
     @cached_property
     def shipped(self) -> HostArray:
-        return self.quality(2 * [self.cost.weights])
+        return _quality(2 * [self.shipped_merges])
 
     @property
     def ceiling(self) -> float:
         return float(scores.panoptic_quality(list(map(scores.best_tally, self.graphs))).max())
+
+    def finder_quality(self, context: DeviceContext) -> float:
+        """Return the shipped finder's panoptic quality. Its false objects count in full."""
+        total, count = 0.0, 0
+        for (stack, _, truth, _), scale in self.windows:
+            size = 2 * math.sqrt(scale.unit / self.cost.unit / math.pi)
+            mask = None if stack.mask is None else stack.mask[0]
+            image = Image(stack.pixels[0], mask, stack.scale, -1)
+            labels = with_merger.by_finder(context.backend, image, size)
+            found = object_scores(context.backend.to_host(labels), truth, device="cpu")
+            total, count = total + found.f1 * found.mean_iou * truth.max(), count + truth.max()
+        return float(total / max(count, 1))
 
 
 def tune(
@@ -116,16 +134,25 @@ def tune(
     # 3. Score each half of the pictures by a fit on the other. The fits' mean is steadier than any.
     others = [fit(examples.where(examples.in_second_half != half)) for half in (0, 1)]
     cost = replace(start.cost, weights=(others[0] + others[1] + 2 * weights) / 4)
-    quality = start.quality(others)
+    halves = list(map(start.merged, others))
+    quality = _quality(halves)
 
     # 4. Keep a shipped cost if it does plainly better, and stop where the score is best.
     rival = max(start, usual, scene, key=lambda each: each.shipped[_best(each.shipped)])
     if rival.shipped[_best(rival.shipped)] > quality[_best(quality)] + _HALF_LOSS:
-        cost, quality = rival.cost, rival.shipped
-    weights = cost.weights.copy()
-    weights[learned_cost.OFFSET] -= scores.THRESHOLDS[_best(quality)]
+        cost, quality, halves = rival.cost, rival.shipped, [rival.shipped_merges]
+    weights, threshold = cost.weights.copy(), scores.THRESHOLDS[_best(quality)]
+    weights[learned_cost.OFFSET] -= threshold
     before = max(each.shipped[scores.AT_ZERO] for each in (usual, scene))
-    return Tuned(replace(cost, weights=weights), float(quality[_best(quality)]), float(before))
+
+    # 5. Learn which of the regions that it leaves are backdrop.
+    backdrop = fit_backdrop(itertools.chain(*halves), threshold, cost.bands, rng)
+
+    # 6. For `gpuseg.objects`, keep the shipped finder if it does better.
+    score = float(quality[_best(quality)])
+    keeps_finder = usual.finder_quality(context) > score
+    cost = replace(cost, weights=weights, backdrop=backdrop, keeps_finder=keeps_finder)
+    return Tuned(cost, score, float(before))
 
 
 def _trials(
@@ -180,6 +207,12 @@ def _examples(
 
     with CpuBackend() as host:
         return host.map(draw, zip(graphs, rng.spawn(len(graphs)), strict=True), "gather")
+
+
+def _quality(halves: Sequence[Sequence[Merged]]) -> HostArray:
+    """Return the score at each threshold, with its own merges for each half."""
+    parts = [scores.tallies(each, half) for half in (0, 1) for each in halves[half]]
+    return scores.panoptic_quality(parts)
 
 
 def _best(quality: HostArray) -> int:

@@ -2,10 +2,13 @@
 
 Each pixel climbs to a peak of its depth inside the object. Ours: basins then merge, from the widest
 neck down, unless a true neck parts two peaks that lie well apart. So a large object stays whole.
+A neck that is as slight as the grid's rounding counts only beside a notch in the outline.
 The constants are shares of `object_size`, chosen on stained nuclei and on discs.
 """
 
 import math
+import pkgutil
+from collections.abc import Callable
 from typing import Annotated
 
 import numpy as np
@@ -18,12 +21,14 @@ from gpuseg.backend import (
     HostArray,
     InputArray,
     device_context,
+    is_dask,
     jit,
     memory,
     segment_ops,
 )
 from gpuseg.imaging import distance, smooth
 from gpuseg.imaging.grid import Grid
+from gpuseg.imaging.inputs import shape_of
 from gpuseg.imaging.inputs.label_images import validate_label_image
 from gpuseg.parameters import validation
 from gpuseg.parameters.common import Spacing
@@ -38,6 +43,9 @@ _SIGMA = 0.05
 _MIN_NECK = 0.02  # How much deeper than their neck two peaks must be, for their distance apart.
 _MIN_APART = 0.45
 _MIN_DEPTH = 0.15
+_ROUNDING = 1.5  # In a voxel's longest side: how deep a neck the grid can give a convex shape.
+_CHORDS = 0.25, 0.5, 0.75, 1.0  # Of the way between two peaks.
+_PROBED = 1 << 15  # Pixels at a time, which bounds the memory.
 _SPECK = 1 / 12  # Of a round object's pixels.
 _BYTES = 30  # For each pixel.
 
@@ -82,6 +90,9 @@ def split(
     >>> int(gpuseg.regions.split(pair, 20).max())
     2
     """
+    if is_dask(labels) and len(shape_of(labels)) in (2, 3):
+        in_chunks: Callable[..., ArrayT] = pkgutil.resolve_name("gpuseg.chunked.objects:split")
+        return in_chunks(labels, object_size, min_size, spacing, mask, start_label, device)
     with device_context(labels, device) as context:
         backend = context.backend
         regions = validate_label_image(context, labels, start_label, mask)
@@ -98,12 +109,16 @@ def split(
         basins, peaks = find_basins(backend, ids, depths)
 
         roots = _objects(backend, ids, basins, peaks, depths, steps, object_size)
-        if min_size is None:
-            ball = math.pi / (2 * ids.ndim) * object_size**ids.ndim / math.prod(steps)
-            min_size = round(_SPECK * ball)
+        min_size = speck_size(object_size, steps) if min_size is None else min_size
         areas = backend.to_host(segment_ops.bincount(backend, basins, peaks.size))
         roots[np.bincount(roots, areas)[roots] < min_size] = -1
         return context.from_backend(relabel(backend, basins, roots, start_label).reshape(ids.shape))
+
+
+def speck_size(object_size: float, steps: tuple[float, ...]) -> int:
+    """Return the default `min_size`."""
+    ball = math.pi / (2 * len(steps)) * object_size ** len(steps) / math.prod(steps)
+    return round(_SPECK * ball)
 
 
 def _objects(
@@ -118,17 +133,58 @@ def _objects(
     """Return the basin that each joins. `_merge` takes lengths in objects' diameters."""
     edges = adjacency_edges(backend, basins, peaks.size, Grid.from_shape(ids.shape, None))
     on_necks = backend.xp.minimum(depths[edges.here], depths[edges.there])
-    a, b, boundary, necks, positions, heights, owners = backend.all_to_host(  # Waits.
-        edges.a, edges.b, edges.boundary, on_necks, peaks, depths[peaks], ids.reshape(-1)[peaks]
+    a, b, boundary, here, necks, positions, heights, owners = backend.all_to_host(  # Waits.
+        *edges[:4], on_necks, peaks, depths[peaks], ids.reshape(-1)[peaks]
     )
     widest = np.zeros(len(a), np.float32)
-    np.maximum.at(widest, boundary, necks / object_size)
+    np.maximum.at(widest, boundary, necks)
     order = np.argsort(-widest, kind="stable")
     order = order[(owners[a] == owners[b])[order]]
-    places = np.stack(np.unravel_index(positions, ids.shape), axis=1) * np.divide(
-        steps, object_size
-    )
-    return _merge(a[order], b[order], widest[order], heights / object_size, places)
+    summits = np.stack(np.unravel_index(positions, ids.shape), axis=1)
+
+    def merged(a: HostArray, b: HostArray, order: HostArray, slack: float) -> HostArray:
+        lengths = widest[order] + slack, heights, summits * steps
+        return _merge(a[order], b[order], *(each / object_size for each in lengths))
+
+    roots = merged(a, b, order, 0)
+    a, b = pairs = np.sort([roots[a], roots[b]], axis=0)
+    rounding = _ROUNDING * max(steps)
+    is_slight = heights[pairs].min(axis=0) < widest + rounding
+    is_slight &= (a != b) & (owners[a] == owners[b])
+    if not is_slight.any():
+        return roots
+    keys = a * len(roots) + b
+    is_on_rim = np.isin(keys, keys[is_slight])[boundary] & (necks < rounding + _SIGMA * object_size)
+    rims, pixels = boundary[is_on_rim], here[is_on_rim]
+    is_notch, basins = np.zeros(len(rims), bool), basins.reshape(ids.shape)
+    for at in (slice(start, start + _PROBED) for start in range(0, len(rims), _PROBED)):
+        is_notch[at] = _at_notch(backend, basins, roots, summits, pixels[at], pairs[:, rims[at]])
+    is_slight &= ~np.isin(keys, keys[rims[is_notch]])
+    return merged(a, b, order[is_slight[order]], rounding)[roots]
+
+
+def _at_notch(
+    backend: Backend,
+    basins: DeviceArray,
+    roots: HostArray,
+    summits: HostArray,
+    pixels: HostArray,
+    pairs: HostArray,
+) -> HostArray:
+    """Return which `pixels` touch background that lies midway between their pair of objects.
+
+    A convex shape has none, however it is sampled. The chords run as from peak to peak.
+    """
+    axes = np.eye(basins.ndim, dtype=int)
+    middles = np.stack(np.unravel_index(pixels, basins.shape), axis=1) + np.r_[axes, -axes][:, None]
+    halves = np.rint(np.multiply.outer(_CHORDS, summits[pairs[1]] - summits[pairs[0]]) / 2)
+    probes = middles + np.r_[-halves, halves, 0 * halves[:1]].astype(int)[:, None]
+    places = np.ravel_multi_index(tuple(np.moveaxis(probes, -1, 0)), basins.shape, "clip")
+    found = backend.to_host(basins.reshape(-1)[backend.xp.asarray(places)])  # Waits.
+    is_inside = ((probes >= 0) & (probes < basins.shape)).all(axis=-1)
+    objects = np.where(is_inside, np.append(roots, -1)[found], -2)
+    first, second = np.split(objects[:-1], 2)
+    return ((first == pairs[0]) & (second == pairs[1]) & (objects[-1] == -1)).any(axis=(0, 1))
 
 
 @jit

@@ -101,6 +101,7 @@ def grid_calls(rng, shape):
             near = {"connectivity": connectivity, **more}
             yield call("felzenszwalb", image, **last, **near)
             yield call("watershed", image, labels == 1, sigma=1, spacing=spacing, **last, **near)
+            yield call("watershed", image, spacing=spacing, **last, **near)
             yield call("watershed", heights[..., None], labels, elevation=True, **last, **near)
             yield call("regions.connected", labels, **near)
             yield call("regions.adjacency", labels, image, edges=heights, **last, **near)
@@ -119,7 +120,7 @@ def grid_calls(rng, shape):
             yield call("regions.merge", labels, image, n_regions=2, by=by, **last, **more)
         for whole in (False, True):
             yield call("regions.snap", labels, image / np.float32(255), whole=whole, **last, **more)
-        for name in sorted(set(gpuseg.metrics.__all__) - {"mse", "sad"}):
+        for name in sorted(set(gpuseg.metrics.__all__) - {"mse", "sad", "ObjectScores"}):
             yield call(f"metrics.{name}", labels, heights, **more)
         if len(shape) == 2:
             yield from scene_calls(image, heights, last | more)

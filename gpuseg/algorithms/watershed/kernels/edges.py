@@ -30,6 +30,7 @@ UNSET = np.uint32(2**32 - 1)  # Above every weight and level. In CUDA it is ~0u.
 FAR = np.uint64(2**64 - 1)  # Above every distance.
 _RUN = 1024  # Pixels that stay in the cache together.
 _UNIT = 8  # The length of the shortest link, so that the others round finely.
+_LONGEST = 500_000_000
 
 _cuda = CudaFile(__file__, Shape, Offset)
 
@@ -37,8 +38,8 @@ _cuda = CudaFile(__file__, Shape, Offset)
 class WeightedGrid(NamedTuple):
     grid: Grid
     weights: DeviceArray  # (directions, pixels); unset for an edge that the grid or the mask lacks.
-    is_seed: DeviceArray
-    levels: DeviceArray  # Unset where no marker's flood has come.
+    is_seed: DeviceArray | None  # Without markers, a flood starts at each pixel, from its level.
+    levels: DeviceArray  # Unset where no flood has come.
 
 
 class Plateaus(NamedTuple):
@@ -47,6 +48,7 @@ class Plateaus(NamedTuple):
     distances: DeviceArray  # Those of the rims and the markers, and `FAR` until the rest are known.
     steps: DeviceArray  # Each link's offset in flat pixel numbers,
     lengths: DeviceArray  # and what it adds to a distance.
+    is_resumed: bool = False  # Other pixels may have distances too, which are no shorter than true.
 
 
 def weigh(
@@ -54,11 +56,11 @@ def weigh(
     values: DeviceArray,
     is_elevation: bool,
     mask: DeviceArray | None,
-    is_seed: DeviceArray,
+    is_seed: DeviceArray | None,
     grid: Grid,
     spacing: tuple[float, ...],
 ) -> WeightedGrid:
-    """Return the graph of float32 `values`, with the levels of the markers."""
+    """Return the graph of float32 `values`, with the levels of the markers, or of all pixels."""
     xp, directions = backend.xp, len(grid.offsets)
     weights, levels = xp.empty((directions, grid.size), np.uint32), xp.empty(grid.size, np.uint32)
     backend.launch(
@@ -80,18 +82,26 @@ def weigh(
     return WeightedGrid(grid, weights, is_seed, levels)
 
 
+def raised(
+    backend: Backend, floors: DeviceArray, heights: DeviceArray, depth: float
+) -> DeviceArray:
+    """Return the levels that are `depth` above `floors`, which are those of `heights`."""
+    levels = backend.xp.empty_like(floors)
+    backend.launch(
+        raise_levels, floors.size, heights=heights, depth=depth, floors=floors, levels=levels
+    )
+    return levels
+
+
 def find_plateaus(backend: Backend, graph: WeightedGrid, spacing: tuple[float, ...]) -> Plateaus:
     """Return each pixel's links, and the rims."""
     xp, grid = backend.xp, graph.grid
-    stretches = 1 / grid.nearness(spacing)
-    unit = min(_UNIT, (int(UNSET) - 1) // grid.size / stretches.max())  # No distance overflows.
-    lengths = np.maximum(np.rint(unit * stretches), 1).astype(np.uint64) << np.uint64(32)
     plateaus = Plateaus(
         grid,
         links=xp.empty(grid.size, np.uint32),
         distances=xp.empty(grid.size, np.uint64),
-        steps=backend.constant(np.outer(grid.steps, (1, -1)).reshape(-1)),
-        lengths=backend.constant(lengths.repeat(2)),
+        steps=backend.constant(link_steps(grid)),
+        lengths=backend.constant(link_lengths(grid, spacing)),
     )
     backend.launch(
         link_to_lowest,
@@ -106,6 +116,17 @@ def find_plateaus(backend: Backend, graph: WeightedGrid, spacing: tuple[float, .
         cost=len(grid.offsets),
     )
     return plateaus
+
+
+def link_steps(grid: Grid) -> HostArray:
+    return np.outer(grid.steps, (1, -1)).reshape(-1)
+
+
+def link_lengths(grid: Grid, spacing: tuple[float, ...]) -> HostArray:
+    """No distance overflows, unless a shortest path has more than `_LONGEST` pixels."""
+    stretches = 1 / grid.nearness(spacing)
+    unit = min(_UNIT, (int(UNSET) - 1) // min(grid.size, _LONGEST) / stretches.max())
+    return np.maximum(np.rint(unit * stretches), 1).astype(np.uint64).repeat(2) << np.uint64(32)
 
 
 def parents(backend: Backend, plateaus: Plateaus) -> DeviceArray:
@@ -138,7 +159,7 @@ def weigh_edges(
     channels: int,
     is_elevation: bool,
     mask: EmptyIfAbsent,
-    is_seed: HostArray,
+    is_seed: EmptyIfAbsent,
     shape: Shape,
     offsets: HostArray,
     gains: HostArray,
@@ -147,7 +168,8 @@ def weigh_edges(
     levels: HostArray,
 ) -> None:
     for p in range(u64(start), u64(stop)):
-        levels[p] = _sortable(values[p, 0] if is_elevation else f32(0)) if is_seed[p] else UNSET
+        is_source = is_seed[p] if len(is_seed) else len(mask) == 0 or mask[p]
+        levels[p] = _sortable(values[p, 0] if is_elevation else f32(0)) if is_source else UNSET
     for d in range(directions):
         offset = Offset(offsets[d, 0], offsets[d, 1], offsets[d, 2])
         step, gain, out = u64(flat_step(shape, offset)), gains[d], weights[d]
@@ -219,3 +241,13 @@ def choose_parents(
             distance = distances[q] + lengths[link]
             nearest, chosen = min(distance, nearest), q if distance < nearest else chosen
         parent[p] = chosen
+
+
+@_cuda.cpu_impl
+def raise_levels(
+    start: int, stop: int, heights: HostArray, depth: float, floors: HostArray, levels: HostArray
+) -> None:
+    """Each level is above its floor, even if `depth` is lost in rounding."""
+    for p in range(u64(start), u64(stop)):
+        raised = max(_sortable(heights[p] + f32(depth)), np.uint32(floors[p] + 1))
+        levels[p] = UNSET if floors[p] == UNSET else raised
