@@ -4,7 +4,7 @@ __device__ inline void add_layer(const float* weights, i64 pitch, const float* i
 #pragma unroll
     for (int i = 0; i < Inputs; ++i) {
 #pragma unroll
-        for (int unit = 0; unit < Outputs; ++unit) outputs[unit] += weights[i * pitch + unit] * inputs[i];
+        for (int unit = 0; unit < Outputs; ++unit) outputs[unit] = fmaf(weights[i * pitch + unit], inputs[i], outputs[unit]);
     }
 }
 

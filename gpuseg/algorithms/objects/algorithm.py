@@ -98,7 +98,9 @@ def insides_and_cores(
 def _blurred(backend: Backend, volume: DeviceArray) -> DeviceArray:
     slices, depths = filtered(backend, volume, 1, MEAN), np.arange(len(volume))
     above, below = (backend.xp.asarray((depths + n).clip(0, depths[-1])) for n in (-1, 1))
-    return (slices.take(above, axis=0) + slices.take(below, axis=0) + slices + slices) / np.float32(4)
+    return (slices.take(above, axis=0) + slices.take(below, axis=0) + slices + slices) / np.float32(
+        4
+    )
 
 
 def _maps(backend: Backend, grey: DeviceArray, weights: Weights) -> DeviceArray:

@@ -55,6 +55,13 @@ def objects(
     int32 array, shaped as the image without its channels
         The objects, numbered from `start_label`. The background is ``start_label - 1``.
 
+    References
+    ----------
+    Z. Tu, "Auto-context and its application to high-level vision tasks", CVPR 2008.
+
+    C. Arteta, V. Lempitsky, J. A. Noble and A. Zisserman, "Learning to detect cells using
+    non-overlapping extremal regions", MICCAI 2012.
+
     Examples
     --------
     >>> import gpuseg, skimage.data

@@ -33,7 +33,7 @@ def part(
 ) -> tuple[DeviceArray, int]:
     """Return each pixel's object or -1, and a bound on those ids."""
     basins, parent, features = candidates(backend, grey, maps)
-    logits = apply(weights, UNITS, np.float32(list(features.values())))[0]
+    logits = apply(weights, UNITS, np.array(list(features.values()), np.float32))[0]
     owners = trees.best_cut(parent, 0.5 + 0.5 * np.tanh(logits / 2) - _PRICE)
     return segment_ops.gather(backend, basins, backend.xp.asarray(owners)), max(len(owners), 1)
 
@@ -51,29 +51,30 @@ def candidates(backend: Backend, grey: DeviceArray, maps: DeviceArray) -> Candid
         edges.b,
         cores.take(peaks),
         *moments_and_boxes(backend, basins, count),
+        # Along each boundary: its length, the cores, the picture, and the picture's steps.
         edges.lengths(backend),
         *(edges.sum_edge_map(backend, each) for each in (cores, grey)),
         edges.sum_feature_steps(backend, grey[..., None]),
+        # Within each basin: its area, both maps, the picture and its squares.
         segment_ops.bincount(backend, basins, count),
         *(segment_ops.segment_sum(backend, basins, count, e) for e in (*maps, grey, grey * grey)),
     )
-    along, is_free = np.column_stack(sums[:4]), b == count
-    free = np.zeros((count, 4))
+    along, within, is_free = np.column_stack(sums[:4]), np.column_stack(sums[4:]), b == count
+    free = np.zeros((count, along.shape[1]))
     free[a[is_free]] = along[is_free]
     a, b, along = a[~is_free], b[~is_free], along[~is_free]
     necks = along[:, 1] / along[:, 0] / (np.minimum(heights[a], heights[b]) + 0.05)
-    order = np.argsort(-necks, kind="stable")
-    parent, seams, touching = trees.grow(
-        a[order], b[order], along[order], (necks > _MIN_NECK).sum(), count
-    )
+    order, usable = np.argsort(-necks, kind="stable"), int((necks > _MIN_NECK).sum())
+    parent, seams, around = trees.grow(a[order], b[order], along[order], usable, count)
 
+    within, moments, free, around = (
+        trees.summed(parent, e) for e in (within, moments, free, around)
+    )
+    contact = around - 2 * trees.summed(parent, seams)
     at_border = ((boxes == 0) | (boxes == (0,) * grey.ndim + grey.shape)).any(axis=1)
-    totals = trees.summed(parent, np.column_stack([*sums[4:], moments, free, touching]))
-    greatest = trees.greatest(parent, np.column_stack([heights, at_border]))
-    contact = totals[:, -4:] - 2 * trees.summed(parent, seams)
-    features = _shapes(totals[:, 0], totals[:, 5:14], totals[:, 14] + contact[:, 0], grey.ndim)
-    features |= _looks(totals[:, :5], totals[:, 14:18], contact, seams)
-    features |= {"peak": greatest[:, 0], "at_border": greatest[:, 1]}
+    peak, at_border = trees.greatest(parent, np.column_stack([heights, at_border])).T
+    features = _shapes(within[:, 0], moments, free[:, 0] + contact[:, 0], grey.ndim)
+    features |= _looks(within, free, contact, seams) | {"peak": peak, "at_border": at_border}
     return Candidates(basins, parent, features | _relatives(parent, features))
 
 

@@ -51,7 +51,7 @@ def _busyness(backend: Backend, level: Light) -> DeviceArray:
         values = values.take(backend.xp.asarray(spans.ravel()), axis=axis)
     tiles = values.reshape(*values.shape[:2], -1, spans.shape[1], values.shape[3])
     ends = (each(axis=3).reshape(*tiles.shape[:3], *spans.shape) for each in (tiles.max, tiles.min))
-    return (next(ends).max(axis=-1) - next(ends).min(axis=-1)).sum(axis=0)
+    return (next(ends).max(axis=-1) - next(ends).min(axis=-1)).max(axis=0)
 
 
 def sample(backend: Backend, parts: Sequence[Light], steps: tuple[float, ...]) -> Tiles:

@@ -4,7 +4,17 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, ceil_div, inline, jit, simd, u64
+from gpuseg.backend import (
+    Backend,
+    CudaFile,
+    DeviceArray,
+    HostArray,
+    ceil_div,
+    inline,
+    jit,
+    simd,
+    u64,
+)
 from gpuseg.backend.simd import LANES, Lanes, load, load_part, where
 from gpuseg.imaging.grid import Shape, lanes_origin
 
@@ -44,7 +54,11 @@ def row_of(plane: HostArray, line: int, x: int, step: int, width: int) -> Row:
     if step <= at <= len(plane) - step - LANES:
         left, middle, right = load(plane, at - step), load(plane, at), load(plane, at + step)
     else:
-        left, middle, right = _within(plane, at - step), _within(plane, at), _within(plane, at + step)
+        left, middle, right = (
+            _within(plane, at - step),
+            _within(plane, at),
+            _within(plane, at + step),
+        )
     if not step <= x <= width - step - LANES:
         columns = simd.lane_numbers()
         left = where(columns < step - x, plane[u64(line)], left)
