@@ -6,6 +6,7 @@ from typing import Any
 
 import xarray
 
+from gpuseg.backend.progress import report
 from gpuseg.imaging.inputs import find_channel_axis
 from gpuseg.io import data_arrays
 from gpuseg.io.coordinates import BANDS, COLUMNS, DEPTHS, ROWS, TIMES
@@ -22,6 +23,10 @@ def call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     given = {name: each for name, each in arguments.items() if isinstance(each, xarray.DataArray)}
     first = next(name for name, each in arguments.items() if hasattr(each, "shape"))
     leader = next(iter(given))
+    is_about_objects = leader == "image" or function.__name__ in ("split", "measure")
+    time = data_arrays.time_of(given[leader])
+    if time is not None and is_about_objects and arguments.get("channel_axis", "auto") == "auto":
+        return _frame_by_frame(function, arguments, leader, time)
     band = _band_of(leader, given[leader], arguments.get("channel_axis", "auto"))
     space = [dim for dim in given[leader].dims if dim != band]
     template = given[leader] if band is None else given[leader].isel({band: 0}, drop=True)
@@ -49,6 +54,36 @@ def call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     )
 
 
+def _frame_by_frame(
+    function: Callable[..., Any], arguments: dict[str, Any], leader: str, time: Any
+) -> xarray.DataArray:
+    """Any other DataArray that has the dimension `time` is a series too, and the rest are still."""
+    series = {
+        name: each
+        for name, each in arguments.items()
+        if isinstance(each, xarray.DataArray) and time in each.dims
+    }
+    xarray.align(*(each[time] for each in series.values()), join="exact")
+    frames = []
+    for at in range(series[leader].sizes[time]):
+        report("frames", at, series[leader].sizes[time])
+        frame = {name: each.isel({time: at}, drop=True) for name, each in series.items()}
+        frames.append(call(function, arguments | frame))
+        if not isinstance(frames[0], xarray.DataArray):
+            raise _one_frame_only(leader, time)
+    stacked = xarray.concat(frames, time, coords="minimal", compat="override", join="override")
+    stacked.encoding = frames[0].encoding
+    clocks = {name: each for name, each in series[leader].coords.items() if each.dims == (time,)}
+    return stacked.assign_coords(clocks).transpose(*series[leader].dims, ..., missing_dims="ignore")
+
+
+def _one_frame_only(name: str, time: Any) -> ValueError:
+    return ValueError(
+        f"{name} has the dimension {time!r}: select one frame, or give a "
+        "channel_axis to take the frames as bands or, with None, as a volume"
+    )
+
+
 def _band_of(name: str, array: xarray.DataArray, channel_axis: Any) -> Any:
     """Return the dimension of the channels, if there is one."""
     words = {str(dim).lower(): dim for dim in array.dims}
@@ -63,10 +98,7 @@ def _band_of(name: str, array: xarray.DataArray, channel_axis: Any) -> Any:
     if channel_axis != "auto" or array.ndim < 3:
         return None
     if times := TIMES & words.keys():
-        raise ValueError(
-            f"{name} has the dimension {words[min(times)]!r}: select one frame, or give a "
-            "channel_axis to take the frames as bands or, with None, as a volume"
-        )
+        raise _one_frame_only(name, words[min(times)])
     unknown = words.keys() - ROWS - COLUMNS - DEPTHS
     named = BANDS & words.keys() or unknown
     if len(named) < 2:

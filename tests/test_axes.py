@@ -125,10 +125,10 @@ def test_time_is_not_depth(command, read, name):
         read(name, time=2)
     with pytest.raises(ValueError, match="time series of 2 frames"):
         gpuseg.felzenszwalb(io.read_image(name))
-    with pytest.raises(SystemExit, match=r"time series.*--time"):
-        command(f"felzenszwalb {name} -o l.npy")
+    command(f"felzenszwalb {name} -o all.npy")
     command(f"felzenszwalb {name} -o l.npy --time 1")
     assert np.load("l.npy").shape == expected.shape[1 : 3 if name == "c.zarr" else 4]
+    assert_array_equal(np.load("all.npy")[1], np.load("l.npy"))
     frame = io.read_image(name)[1]
     spacing = (1, 1, 6) if name == "d.nii" else None
     assert_array_equal(np.load("l.npy"), gpuseg.felzenszwalb(frame, spacing=spacing))

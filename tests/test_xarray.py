@@ -82,7 +82,7 @@ def test_names_tell_volumes_from_bands(xarray):
     assert gpuseg.felzenszwalb(xarray.DataArray(PHOTO)).dims == ("dim_0", "dim_1")
     assert gpuseg.fuzzy_cmeans(xarray.DataArray(PHOTO), 3).membership().dims[2] == "class"
     with pytest.raises(ValueError, match="select one frame"):
-        gpuseg.felzenszwalb(named["time"])
+        gpuseg.fuzzy_cmeans(named["time"], 3)
 
 
 @pytest.mark.parametrize("fill", [np.nan, -9999])

@@ -1,6 +1,7 @@
 """Files that go with an input, such as its mask. Each is turned to lie as the input does."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +29,24 @@ def read(
     **options: Any,
 ) -> Picture:
     """Read the file `given`, or the job's own in that folder, as `read_picture` does."""
-    path = paths.companion(given, job.source)
-    level = _level_for(path, job, page)
-    picture = read_picture(path, page, 0 if is_chunked else math.inf, level=level, **options)
+    path = path_of(given, job)
+    options |= {"page": page, "level": _level_for(path, job, page)}
+    options["chunked_above"] = 0 if is_chunked else math.inf
+    if job.series is not None:
+        picture = job.series.read(job.frame or 0, path, **options)
+    else:
+        is_series = job.frame is not None and metadata.timing_of(path)
+        picture = read_picture(path, time=job.frame if is_series else None, **options)
     return picture._replace(pixels=aligned(picture, path, job, page, is_any_size))
+
+
+def path_of(given: Path, job: Job) -> Path:
+    return _once(job, paths.companion, given, job.source, job.folder)
+
+
+def _once(job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Look a thing up once for all the frames of a series."""
+    return function(*arguments) if job.series is None else job.series.once(function, *arguments)
 
 
 def aligned(
@@ -50,23 +65,24 @@ def aligned(
 
 def place_of(path: Path, job: Job, page: int | None) -> Place | None:
     """Return the place of what `read` gives."""
-    return metadata.place_of(path, page, _level_for(path, job, page))
+    place = _once(job, metadata.place_of, path, page, _level_for(path, job, page))
+    return place.sliced() if place and job.series and len(job.series.shape) == 2 else place
 
 
 def _level_for(path: Path, job: Job, page: int | None) -> int:
     """A pyramid is read at the level that has the job's shape."""
-    return metadata.level_of(path, job.place.shape, page) if job.place else 0
+    return _once(job, metadata.level_of, path, job.place.shape, page) if job.place else 0
 
 
 def read_labels(given: Path, job: Job) -> HostOrDask:
     labels, axis, _ = read(given, job, is_stored=True)
-    return as_labels(paths.companion(given, job.source), labels, axis)
+    return as_labels(path_of(given, job), labels, axis)
 
 
 def read_mask(given: Path, job: Job, is_chunked: bool = False) -> HostOrDask:
     """Return True where a mask file is neither 0 nor transparent."""
     values, axis, _ = read(given, job, is_chunked, is_stored=True)
-    return as_mask(paths.companion(given, job.source), values, axis)
+    return as_mask(path_of(given, job), values, axis)
 
 
 def as_mask(path: Path, values: HostOrDask, axis: Any) -> HostOrDask:

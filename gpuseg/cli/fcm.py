@@ -14,7 +14,7 @@ from gpuseg.cli.pipeline import Summary
 from gpuseg.cli.segmenters import Segmenting
 from gpuseg.imaging.inputs import find_layout
 from gpuseg.io.lazy import HostOrDask
-from gpuseg.io.writing import ARRAY_SUFFIXES, write_array
+from gpuseg.io.writing import ARRAY_SUFFIXES
 
 
 @options.with_options_of(fuzzy_cmeans)
@@ -43,9 +43,9 @@ def fcm(
         if membership is not None:
             _, axis = find_layout(image, arguments["channel_axis"], "image")
             memberships = np.moveaxis(result.membership(), -1 if axis is None else axis, -1)
-            write_array(job.outputs["membership"], memberships, job.place, has_bands=True)
+            job.write("membership", memberships, has_bands=True)
         if bias_field is not None and result.bias is not None:
-            write_array(job.outputs["bias_field"], result.bias, job.place)
+            job.write("bias_field", result.bias)
         centers = np.asarray(result.centers)
         words = f"{len(np.unique(centers, axis=0))} classes after {result.n_iter} passes"
         facts = {"centers": centers.tolist(), "converged": result.converged}

@@ -10,7 +10,7 @@ from typer import Argument, Option
 import gpuseg
 from gpuseg.cli import companions, console, options, paths
 from gpuseg.cli.batches import is_gray_rgb
-from gpuseg.cli.paths import Job, Output
+from gpuseg.cli.paths import Output
 from gpuseg.io import metadata
 from gpuseg.io.reading import read_picture
 
@@ -28,17 +28,18 @@ def fit(
     as_json: options.Json = False,
 ) -> None:
     """Fit a merger to labelled pictures, for the --merger of dpc and ncut."""
-    files = [job.source for job in paths.plan(sources, {}, [])]
+    jobs = paths.plan(sources, {}, [])
+    files = [job.source for job in jobs]
     if len(files) > 1 and not paths.is_folder(truth):
         raise ValueError(f"several pictures need a folder of truths, and {truth} is not one")
-    read = [*files, *(paths.companion(truth, file) for file in files)]
+    read = [*files, *(companions.path_of(truth, job) for job in jobs)]
     paths.check_outputs(read, [Output(output, [".npz"])])
 
     images, truths = [], []
-    for file in files:
+    for job, file in zip(jobs, files, strict=True):
         pixels, axis, _ = read_picture(file)
         images.append(pixels[..., 0] if axis == -1 and is_gray_rgb(pixels) else pixels)
-        labels = companions.read_labels(truth, Job(file, {}, metadata.place_of(file)))
+        labels = companions.read_labels(truth, job._replace(place=metadata.place_of(file)))
         truths.append(labels if unlabelled is None else np.ma.masked_equal(labels, unlabelled))
     merger = gpuseg.Merger.fit(images, truths, rng=rng)
     merger.save(output)

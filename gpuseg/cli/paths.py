@@ -6,15 +6,20 @@ import tempfile
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpuseg.cli import provenance
 from gpuseg.cli.console import remark
-from gpuseg.io import formats
+from gpuseg.cli.frames import Series
+from gpuseg.io import formats, npy_zarr
 from gpuseg.io.array_writers import check_replaceable
+from gpuseg.io.lazy import HostOrDask
+from gpuseg.io.pictures import Picture
 from gpuseg.io.places import Place
-from gpuseg.io.writing import check_suffix
+from gpuseg.io.series import Contents
+from gpuseg.io.writing import check_suffix, write_array
 
 _MAX_NAME_BYTES = 255  # NAME_MAX on Linux's usual file systems.
 
@@ -32,7 +37,22 @@ class Output(NamedTuple):
 class Job(NamedTuple):
     source: Path
     outputs: dict[str, Path]
-    place: Place | None = None  # The source's, once it has been read.
+    place: Place | None = None  # The source's, once it has been read,
+    contents: Contents = Contents()  # and so is this.
+    folder: Path = Path()  # Where the source lies within an input folder.
+    frame: int | None = None  # The time point that is worked on.
+    series: Series | None = None  # If they all are, in turn.
+    stored: Callable[[], Picture] | None = None  # Gives the frame as the file stores it.
+
+    def write(
+        self, role: str, array: HostOrDask, writer: Callable[..., None] = write_array, **more: Any
+    ) -> None:
+        """Write an output, or add a frame to it."""
+        write = partial(writer, self.outputs[role], place=self.place, **more)
+        if self.series is None:
+            write(array)
+        else:
+            self.series.append(self.outputs[role], array, write)
 
 
 def is_folder(path: Path) -> bool:
@@ -41,17 +61,32 @@ def is_folder(path: Path) -> bool:
 
 def is_output_folder(sources: Sequence[Path], output: Path) -> bool:
     """Return whether an output option names a folder: for a batch, or by having no suffix."""
-    is_batch = len(sources) > 1 or is_folder(sources[0])
+    is_batch = (
+        len(sources) > 1 or is_folder(sources[0]) or bool(npy_zarr.fields_of_plate(sources[0]))
+    )
     return is_batch or is_folder(output) or not (output.suffix or output.exists())
 
 
 def plan(
-    sources: Sequence[Path], outputs: Mapping[str, Output], also_read: Iterable[Path | None]
+    sources: Sequence[Path],
+    outputs: Mapping[str, Output],
+    also_read: Iterable[Path | None],
+    shared: Sequence[Output] = (),
+    is_recursive: bool = False,
 ) -> list[Job]:
-    """Pair each input with its outputs. For a batch the outputs are folders, which are made."""
-    listed = (file for path in sources for file in _pictures_at(path))
-    found = list({(_real(file.parent), file.name): file for file in listed}.values())
+    """Pair each input with its outputs. For a batch the outputs are folders, which are made.
+
+    They have the inputs' subfolders. Outputs that are `shared` are the whole batch's.
+    """
     given = {role: out.path for role, out in outputs.items() if out.path is not None}
+    skipped = set(map(_real, given.values()))
+    listed: dict[object, Job] = {}
+    for path in sources:
+        top = path.parent if is_recursive and len(sources) > 1 and path.name != ".." else path
+        for file in _pictures_at(path, skipped, is_recursive):
+            folder = Path() if file == path else file.parent.relative_to(top)
+            listed[_real(file.parent), file.name] = Job(file, given, folder=folder)
+    found = list(listed.values())
     folders = {
         role: (path, outputs[role])
         for role, path in given.items()
@@ -61,12 +96,14 @@ def plan(
         if formats.suffix(path) in output.suffixes and not is_folder(path):
             raise ValueError(f"cannot write {path}: several inputs need a folder, not a file name")
     others = [path for path in also_read if path is not None]
-    read = [*found, *(file for path in others for file in _pictures_at(path))]
-    derived = _outputs_in_folders(found, folders, read)
-    jobs = [Job(file, given | own) for file, own in zip(found, derived, strict=True)]
+    read = [job.source for job in found]
+    read += [file for path in others for file in _pictures_at(path, skipped)]
+    derived = list(_outputs_in_folders(found, folders, read))
+    jobs = [job._replace(outputs=given | own) for job, own in zip(found, derived, strict=True)]
     written = [Output(path, outputs[r].suffixes) for job in jobs for r, path in job.outputs.items()]
+    written += shared
     _check_names(read, written)
-    for path, _ in folders.values():
+    for path in dict.fromkeys(file.parent for own in derived for file in own.values()):
         _make_folder(path)
     _check_writable(written)
     return jobs
@@ -77,12 +114,17 @@ def check_outputs(read: Iterable[Path], outputs: Sequence[Output]) -> None:
     _check_writable(outputs)
 
 
-def companion(path: Path, source: Path) -> Path:
-    """Return `path` or, if it is a folder, its picture that has the name of `source`."""
+def companion(path: Path, source: Path, folder: Path = Path()) -> Path:
+    """Return `path` or, if it is a folder, its picture that has the name of `source`.
+
+    That is looked for in the subfolder `folder`, if there is one.
+    """
     if not is_folder(path):
         return path
+    path = path / folder if is_folder(path / folder) else path
     stem = formats.stem(source)
-    alike = [file for file in path.iterdir() if formats.stem(file) == stem and _is_picture(file)]
+    alike = [path / name for name in os.listdir(path) if name.startswith(stem)]
+    alike = [file for file in alike if formats.stem(file) == stem and _is_picture(file)]
     alike = [file for file in alike if file.name == source.name] or alike
     if len(alike) != 1:
         raise ValueError(f"{path} needs one picture named {stem}, and has {len(alike)}")
@@ -93,31 +135,50 @@ def _is_picture(path: Path) -> bool:
     return formats.is_readable(path) and not is_folder(path)
 
 
-def _pictures_at(path: Path) -> list[Path]:
+def _entries(folder: Path, skipped: set[str] | None) -> Iterator[Path]:
+    """With `skipped`, yield the entries of subfolders too. Each folder is entered once."""
+    for entry in sorted(entry for entry in folder.iterdir() if not entry.name.startswith(".")):
+        if skipped is None or not is_folder(entry):
+            yield entry
+        elif _real(entry) not in skipped:
+            skipped |= {_real(folder), _real(entry)}
+            yield from _entries(entry, skipped)
+
+
+def _pictures_at(path: Path, skipped: set[str], is_recursive: bool = False) -> list[Path]:
+    """A folder with no pictures of its own is always searched, but for the `skipped` folders."""
     if not is_folder(path):
-        return [path]
-    entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
-    if not (pictures := list(filter(_is_picture, entries))):
+        return npy_zarr.fields_of_plate(path) or [path]
+    entries = list(_entries(path, None))
+    if is_recursive or not any(map(_is_picture, entries)):
+        entries = list(_entries(path, set(skipped)))
+    pictures = list(filter(_is_picture, entries))
+    if is_recursive:
+        pictures = [file for file in pictures if not provenance.is_result(file)] or pictures
+    if not pictures:
         raise ValueError(f"{path} holds no pictures")
     if others := [entry for entry in entries if os.path.isfile(entry) and not _is_picture(entry)]:
         remark(f"left out {len(others)} not named as pictures, such as {others[0]}")
-    return pictures
+    return [field for file in pictures for field in npy_zarr.fields_of_plate(file) or [file]]
 
 
 def _outputs_in_folders(
-    sources: Sequence[Path], folders: Mapping[str, tuple[Path, Output]], read: Iterable[Path]
+    jobs: Sequence[Job], folders: Mapping[str, tuple[Path, Output]], read: Iterable[Path]
 ) -> Iterator[dict[str, Path]]:
     """Yield each source's outputs, under its first name that no other file has a claim to."""
-    stems = Counter(_folded(formats.stem(source)) for source in sources)
+    stems = Counter((job.folder, _folded(formats.stem(job.source))) for job in jobs)
     inputs = set(map(_identity, read))
     taken: set[str] = set()
-    for source in sources:
+    for job in jobs:
+        source = job.source
         spared: list[Path] = []
-        is_stem_unique = stems[_folded(formats.stem(source))] == 1
+        is_stem_unique = stems[job.folder, _folded(formats.stem(source))] == 1
         for name, number in _candidate_names(source, is_stem_unique):
             own = {}
             for role, (folder, output) in folders.items():
-                own[role] = folder / _truncated(name, number + output.ending_for(source))
+                own[role] = (
+                    folder / job.folder / _truncated(name, number + output.ending_for(source))
+                )
             claims = {_folded(_real(path)) for path in own.values()}
             foreign = [
                 path

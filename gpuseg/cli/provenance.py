@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpuseg.io import exr, formats, lazy, photos
+from gpuseg.io import exr, formats, lazy, photos, tiff
 from gpuseg.io.formats import NPY_HEADER_BYTES, SOFTWARE, SOFTWARE_TAG
 
 
@@ -11,6 +11,14 @@ def is_output(path: Path) -> bool:
         return (path.is_file() or formats.is_zarr(path)) and _names_gpuseg(path)
     except Exception:  # Each library has its own way to say that a file is not of its format.
         return False
+
+
+def is_result(path: Path) -> bool:
+    """Return whether it is labels or a preview that gpuseg wrote, and no picture to segment."""
+    if formats.stem(path).endswith(("-overlay", "-mean")):
+        return is_output(path)
+    is_tiff = formats.suffix(path) in formats.TIFF
+    return is_tiff and is_output(path) and tiff.sample_type(path) == "int32"
 
 
 def _names_gpuseg(path: Path) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,8 +10,9 @@ from typer import Option
 
 from gpuseg import io, regions
 from gpuseg.backend import computed, is_dask
-from gpuseg.cli import companions, options, paths
+from gpuseg.cli import companions, options
 from gpuseg.cli.batches import Batch, with_spacing
+from gpuseg.cli.object_table import rows_of
 from gpuseg.cli.paths import Job, Output
 from gpuseg.cli.pipeline import Summary, Write
 from gpuseg.io import formats
@@ -19,7 +21,7 @@ from gpuseg.io.lazy import HostOrDask
 from gpuseg.io.places import Place
 from gpuseg.io.polygons import POLYGON_SUFFIXES, on_map, write_features
 from gpuseg.io.tables import TABLE_SUFFIXES
-from gpuseg.io.writing import LABEL_SUFFIXES, write_array
+from gpuseg.io.writing import LABEL_SUFFIXES
 
 _Image = Annotated[Path | None, Option(help="A picture to measure in each region.")]
 _StartLabel = Annotated[int, Option(help="Lower labels are left out.")]
@@ -36,15 +38,12 @@ def split(batch: Batch, own: dict[str, Any], start_label: _StartLabel = 1) -> No
             labels = computed(as_labels(job.source, pixels, reading["channel_axis"]))
         given = with_spacing(own, job.place, labels.ndim)
         objects = regions.split(labels, **given, start_label=start_label, device=batch.device)
-        write = partial(
-            write_array, job.outputs["output"], objects, job.place, nodata=start_label - 1
-        )
+        write = partial(job.write, "output", objects, nodata=start_label - 1)
         return _counting(write, int(objects.max()) - start_label + 1)
 
     _refuse_range(batch)
-    batch.run(
-        work, {"output": batch.array_output(batch.output, LABEL_SUFFIXES)}, [], is_stored=True
-    )
+    output = batch.array_output(batch.output, LABEL_SUFFIXES)
+    batch.run(work, {"output": output}, [], is_stored=True, timed_by=attrgetter("source"))
 
 
 @options.with_options_of(regions.measure)
@@ -55,11 +54,18 @@ def measure(
 
     def work(job: Job, pixels: HostOrDask, reading: dict[str, Any]) -> Write:
         _, _, table = _measured(batch, job, pixels, reading, image, own, start_label)
-        return _counting(partial(io.write_table, job.outputs["output"], table), len(table.label))
+        if job.series is None:
+            write = partial(io.write_table, job.outputs["output"], table)
+        else:
+            write = partial(job.series.add_rows, job.outputs["output"], rows_of(job, table))
+        return _counting(write, len(table.label))
+
+    def timed_by(job: Job) -> Path:
+        return job.source if image is None else _image_for(batch, job, image)
 
     _refuse_range(batch)
     output = Output(batch.output, TABLE_SUFFIXES, batch.ending("csv"))
-    batch.run(work, {"output": output}, [image], is_stored=True)
+    batch.run(work, {"output": output}, [image], is_stored=True, timed_by=timed_by)
 
 
 @options.with_options_of(regions.measure)
@@ -113,11 +119,9 @@ def _measured(
     values, axis = None, None
     place = job.place
     if image is not None:
-        path = paths.companion(image, job.source)
-        values, axis, _ = companions.read(
-            path, job, is_dask(labels), batch.page, time=batch.time, is_stored=True
-        )
-        batch.check_visible(path, values)
+        path = _image_for(batch, job, image)
+        values, axis, _ = companions.read(path, job, is_dask(labels), batch.page, is_stored=True)
+        batch.check_visible(path, values, job.frame)
         if (other := companions.place_of(path, job, batch.page)) is not None:
             place = other if place is None else place.with_more_from(other)
     given = with_spacing(own, place, labels.ndim)
@@ -125,6 +129,11 @@ def _measured(
         labels, values, **given, channel_axis=axis, start_label=start_label, device=batch.device
     )
     return labels, place, table
+
+
+def _image_for(batch: Batch, job: Job, image: Path) -> Path:
+    path = companions.path_of(image, job)
+    return path if formats.is_hdf5(job.source) else batch.with_dataset(path)
 
 
 def _counting(write: Callable[[], object], count: int, things: str = "regions") -> Write:

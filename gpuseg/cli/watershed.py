@@ -37,7 +37,7 @@ def watershed(
     def segment(
         job: Job, image: HostOrDask, arguments: dict[str, Any]
     ) -> tuple[HostOrDask, Summary]:
-        seeds = _seeds_in(paths.companion(markers, job.source), job, shared.start_label)
+        seeds = _seeds_in(paths.companion(markers, job.source, job.folder), job, shared.start_label)
         labels = gpuseg.watershed(computed(image), seeds, **arguments)
         count = np.count_nonzero(np.unique(labels) != shared.start_label - 1)
         return labels, (f"{count} regions", {"regions": int(count)})

@@ -18,6 +18,7 @@ from gpuseg.io.atomic import replacing_file, replacing_folder
 from gpuseg.io.formats import NODATA_TAG, NPY_HEADER_BYTES, SOFTWARE, is_ome, is_zarr
 from gpuseg.io.lazy import HostOrDask
 from gpuseg.io.places import Place
+from gpuseg.io.series import Timing, frames_of
 
 if TYPE_CHECKING:
     import dask.array
@@ -37,6 +38,7 @@ def write_tiff(
     has_bands: bool,
     place: Place | None,
     nodata: int | None = None,
+    timing: Timing | None = None,
     **tags: Any,
 ) -> None:
     """Write a picture, or a volume as pages. `has_bands` says that the last axis is samples."""
@@ -50,17 +52,18 @@ def write_tiff(
     options |= {"software": SOFTWARE}
     if nodata is not None:
         options["extratags"] = [(NODATA_TAG, "s", 0, str(nodata), False)]
-    axes = _axes(array.ndim - has_bands, place) + "S" * has_bands
+    axes = _axes(array.ndim - has_bands, place, timing) + "S" * has_bands
     is_on_map = _is_on_map(path, place)
-    is_sized = place is not None and not is_on_map
+    is_sized = (place or timing) is not None and not is_on_map
     if is_ome(path) or (is_sized and has_bands and options["photometric"] != "rgb"):
         array = _in_ome_type(path, array)  # Of several bands, ImageJ reads only RGB.
-        options |= microscopy.ome_tiff_options(axes, place)
-    elif place is not None and is_sized:
-        options |= microscopy.imagej_options(dict(zip(axes, array.shape, strict=False)), place)
-    elif array.ndim - has_bands == 3:
+        options |= microscopy.ome_tiff_options(axes, place, timing)
+    elif is_sized:
+        lengths = dict(zip(axes, array.shape, strict=False))
+        options |= microscopy.imagej_options(lengths, place, timing)
+    elif timing or array.ndim - has_bands == 3:
         options["metadata"] = {"axes": axes}
-    contents: HostArray | Iterator[bytes] = array
+    contents: HostArray | Iterator[bytes | HostArray] = array
     if is_dask(array):
         options |= {"shape": array.shape, "dtype": array.dtype, "tile": (_TILE, _TILE)}
         while array.ndim > 2 and array.shape[-1] == 1:  # As tifffile lays the pages out.
@@ -68,6 +71,10 @@ def write_tiff(
         contents = _encoded_tiles(array, array.ndim - has_bands)
     else:
         options["compressionargs"] = {"level": _DEFLATE_LEVEL}
+        if timing and array.shape[-1] > 1:
+            options |= {"shape": array.shape, "dtype": array.dtype}
+            page = array.shape[-2 - has_bands :]
+            contents = (each for frame in frames_of(array) for each in frame.reshape(-1, *page))
     with replacing_file(path) as new:
         with new.open("w+b") as file:
             tifffile.imwrite(file, contents, **options)
@@ -75,9 +82,10 @@ def write_tiff(
             gdal.georeference(new, place)
 
 
-def _axes(count: int, place: Place | None) -> str:
+def _axes(count: int, place: Place | None, timing: Timing | None) -> str:
     """Return the letters of the axes before any bands. One more than a place has is time."""
-    if count == 3 and place is not None and len(place.shape) == 2 and place.frame != "map":
+    is_plane = place is not None and len(place.shape) == 2 and place.frame != "map"
+    if count == 3 and (timing or is_plane):
         return "TYX"
     return "TZYX"[-count:].rjust(count, "Q")
 
@@ -106,41 +114,49 @@ def _in_ome_type(path: Path, array: HostOrDask) -> HostOrDask:
     return narrow
 
 
-def write_npy(path: Path, array: HostOrDask) -> None:
+def write_npy(path: Path, array: HostOrDask, timing: Timing | None) -> None:
     fields = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
     start = np.lib.format.magic(1, 0) + struct.pack("<H", NPY_HEADER_BYTES - _NPY_PREFIX_BYTES)
     with replacing_file(path) as new, new.open("wb") as file:
         file.write((start + repr(fields).encode()).ljust(NPY_HEADER_BYTES - 1) + b"\n")
-        for _, part in _slabs(array):
+        for _, part in slabs(array, timing):
             file.write(np.ascontiguousarray(part).data)
 
 
 def write_zarr(
-    path: Path, array: HostOrDask, has_bands: bool, place: Place | None, nodata: int | None
+    path: Path,
+    array: HostOrDask,
+    has_bands: bool,
+    place: Place | None,
+    nodata: int | None,
+    timing: Timing | None,
 ) -> None:
     """Write from this process alone, since a worker may see another disk at the same path."""
     check_replaceable(path)
     zarr = lazy.require("zarr")
     layout: dict[str, Any] = {"attributes": {SOFTWARE: {"nodata": nodata}}}
+    axes = _axes(array.ndim - has_bands, place, timing)
     if is_ome(path):
-        axes = _axes(array.ndim - has_bands, place)
         if array.ndim - has_bands not in (2, 3, 4):
             raise ValueError(f"cannot write {path}: {array.shape} is not an OME image")
         if has_bands:  # OME's channels come before space.
             array = np.moveaxis(array, -1, at := axes.count("T"))
             axes = f"{axes[:at]}C{axes[at:]}"
         layout["dimension_names"] = list(axes.lower())
-    chunks = tuple(map(min, lazy.chunks_for(array.shape), array.shape))
+    elif timing:
+        layout["dimension_names"] = list(axes.lower() + "c" * has_bands)
+    sides = (1, *lazy.chunks_for(array.shape[1:])) if timing else lazy.chunks_for(array.shape)
+    chunks = tuple(map(min, sides, array.shape))
     layout |= {"shape": array.shape, "dtype": array.dtype, "chunks": chunks}
     # Zarr's own thread would outlast an interrupt, and make the removed folder again.
     with replacing_folder(path) as folder, ThreadPoolExecutor(1) as writer:
         if is_ome(path):
-            attributes = microscopy.ome_zarr_attributes(axes, place, _OME_LEVEL)
+            attributes = microscopy.ome_zarr_attributes(axes, place, timing, _OME_LEVEL)
             attributes[SOFTWARE] = {}
             writer.submit(zarr.create_group, folder, attributes=attributes).result()
             folder /= _OME_LEVEL
         stored = writer.submit(zarr.create_array, folder, **layout).result()
-        for index, part in _slabs(array.rechunk(chunks) if is_dask(array) else array):
+        for index, part in slabs(array.rechunk(chunks) if is_dask(array) else array, timing):
             writer.submit(stored.__setitem__, index, part).result()
 
 
@@ -180,8 +196,10 @@ def _validate_chunk(
     return cast
 
 
-def _slabs(array: HostOrDask) -> Iterator[tuple[slice | EllipsisType, HostArray]]:
-    """Yield where each of a few rows of chunks lies, and its values."""
+def slabs(
+    array: HostOrDask, timing: Timing | None = None
+) -> Iterator[tuple[int | slice | EllipsisType, HostArray]]:
+    """Yield where each frame, or each of a few rows of chunks, lies, and its values."""
     if is_dask(array):
         tops = np.cumsum([0, *array.chunks[0]]).tolist()
         values_per_row = array.chunksize[0] * math.prod(array.shape[1:])
@@ -189,7 +207,7 @@ def _slabs(array: HostOrDask) -> Iterator[tuple[slice | EllipsisType, HostArray]
         for top, bottom in itertools.pairwise([*tops[:-1:rows_at_once], tops[-1]]):
             yield slice(top, bottom), array[top:bottom].compute()
     else:
-        yield ..., array
+        yield from enumerate(frames_of(array)) if timing else [(..., array)]
 
 
 def _encoded_tiles(array: "dask.array.Array", axes: int) -> Iterator[bytes]:

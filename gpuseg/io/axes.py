@@ -37,6 +37,7 @@ class Selection(NamedTuple):
     is_stored: bool = False  # The file's numbers, with no colour table, inversion or widening.
     only_alpha: bool = False  # As float32 in 0..1, or `pictures.OPAQUE` if there is none.
     level: int = 0  # Of a pyramid, whose full resolution is 0.
+    frames: int = 1  # How many time points to read from `time` on.
 
 
 class StoredArray(NamedTuple):
@@ -52,9 +53,13 @@ class StoredArray(NamedTuple):
         return math.prod(self.reader.shape) // self._length(_PLANE + _BANDS)
 
     @property
+    def frames(self) -> int:
+        return self._length("T")
+
+    @property
     def space(self) -> tuple[int, int, int]:
         """The number of slices, rows and columns."""
-        return self.pages // self._length("T"), self._length("Y"), self._length("X")
+        return self.pages // self.frames, self._length("Y"), self._length("X")
 
     def is_chunked(self, selection: Selection, copies: int = 1) -> bool:
         """Return whether `selection` is read in chunks. Refuse it if it is past the limits."""
@@ -106,6 +111,8 @@ class StoredArray(NamedTuple):
                     index[i] = slice(int(at), int(at) + 1)
 
         select("time point", selection.time, time_axes)
+        if selection.time is not None and selection.frames > 1:
+            index[self.axes.index("T")] = slice(selection.time, selection.time + selection.frames)
         select("page", selection.page, page_axes)
         if selection.page is None and sum(shape[i] > 1 for i in slice_axes) > 1:
             raise not_one_volume(self.pages)

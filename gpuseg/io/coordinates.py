@@ -16,7 +16,13 @@ TIMES = {"t", "time", "frame"}
 DEPTHS = {"z", "depth", "slice", "plane", "level"}
 ROWS = {"y", "yc", "lat", "latitude", "rlat", "northing", "row"}
 COLUMNS = {"x", "xc", "lon", "longitude", "rlon", "easting", "col", "column"}
+LETTERS = {
+    name: letter
+    for letter, names in zip("TCYX", (TIMES, BANDS, ROWS, COLUMNS), strict=True)
+    for name in names
+}
 
+_UNEVEN_TIMES = 0.05  # Of the interval: a camera's clock jitters by less.
 _DEGREES = {"lat", "latitude", "rlat", "lon", "longitude", "rlon"}
 _NODATA = "_FillValue", "nodata", "missing_value", "fill_value", "nodatavals", "nodata_value"
 
@@ -92,6 +98,17 @@ def place_of(
         crs=crs,
         edges=_edges(lines, shape),
     )
+
+
+def interval_of(times: HostArray, unit: object) -> float | None:
+    """Return the seconds between evenly spaced times. CF's units go on, as "days since 2020"."""
+    if len(times) < 2 or times.dtype.kind not in "iufmM":
+        return None
+    steps = np.diff(times)
+    if steps.dtype.kind == "m":
+        steps, unit = steps / np.timedelta64(1, "s"), "s"
+    is_even = np.allclose(steps, steps.mean(), _UNEVEN_TIMES, 0)
+    return units.in_seconds(steps.mean(), str(unit).partition(" ")[0]) if is_even else None
 
 
 def world_axes(dims: Sequence[str]) -> list[int]:

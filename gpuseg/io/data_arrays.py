@@ -10,6 +10,7 @@ from gpuseg.backend import is_dask
 from gpuseg.io import coordinates
 from gpuseg.io.photometric import pixels_equal_to
 from gpuseg.io.places import Place
+from gpuseg.io.series import Timing
 
 if TYPE_CHECKING:
     import xarray
@@ -23,6 +24,19 @@ def is_data_array(array: object) -> TypeGuard["xarray.DataArray"]:
 def band_of(array: "xarray.DataArray") -> Hashable | None:
     """Return the dimension that is named as the channels."""
     return next((dim for dim in array.dims if str(dim).lower() in coordinates.BANDS), None)
+
+
+def time_of(array: "xarray.DataArray") -> Hashable | None:
+    """Return the dimension that is named as time, unless it is a side of a lone picture."""
+    named = (dim for dim in array.dims if str(dim).lower() in coordinates.TIMES)
+    return next(named, None) if array.ndim > 2 else None
+
+
+def timing_of(array: "xarray.DataArray") -> Timing | None:
+    if (dim := time_of(array)) is None:
+        return None
+    times = array[dim]
+    return Timing(len(times), coordinates.interval_of(times.values, times.attrs.get("units")))
 
 
 def space_of(array: "xarray.DataArray") -> list[Hashable]:
@@ -53,6 +67,8 @@ def upright(array: "xarray.DataArray", name: str, has_bands: bool) -> tuple[Any,
         array = array.transpose(*([*space, *others] if has_bands else [*others, *space]))
     elif has_bands and band in array.dims:
         array = array.transpose(..., band)
+    elif not has_bands and (time := time_of(array)) is not None:
+        array = array.transpose(time, ...)
     return masked_values(array), place
 
 

@@ -9,12 +9,13 @@ SLIDES = (".svs", ".ndpi", ".scn", ".bif", ".qptiff")
 TIFF_INSIDE = (*TIFF, *SLIDES, ".lsm", ".stk", ".tf2", ".tf8", ".gtif", ".gtiff", ".geotiff")
 JPEG_2000 = (".jp2", ".j2k", ".j2c", ".jpc", ".jpf", ".jpx")
 NIFTI = (".nii", ".nii.gz")
+HDF5 = (".h5", ".hdf5", ".ims")
 EXR = ".exr"
 JPEG = (".jpg", ".jpeg")
 PHOTOS = (*JPEG, ".png", ".webp", ".bmp", ".gif", ".avif", ".ppm", ".pgm", ".pbm", ".pnm")
 # The usual ones. Under any other name too, a file that is not a photograph goes to GDAL.
 RASTERS = (".vrt", ".img", ".bil", ".bip", ".bsq", ".asc", ".nc", ".grd", ".hgt", ".dem", ".ntf")
-READABLE = (*PHOTOS, *TIFF_INSIDE, *JPEG_2000, *NIFTI, *RASTERS, EXR, ".npy", ".zarr")
+READABLE = (*PHOTOS, *TIFF_INSIDE, *JPEG_2000, *NIFTI, *HDF5, *RASTERS, EXR, ".npy", ".zarr")
 
 NODATA_TAG = 42113  # GDAL_NODATA, in TIFF.
 
@@ -33,7 +34,20 @@ def suffix(path: Path) -> str:
 
 
 def stem(path: Path) -> str:
+    path, _ = split_hdf5(path)
     return path.name[: len(path.name) - len(suffix(path))]
+
+
+def split_hdf5(path: Path) -> tuple[Path, str]:
+    """Return the file, and any name within it, as "volume/data" is in cells.h5/volume/data."""
+    for file in path.parents if any(end in str(path).lower() for end in HDF5) else ():
+        if suffix(file) in HDF5 and os.path.isfile(file):
+            return file, path.relative_to(file).as_posix()
+    return path, ""
+
+
+def is_hdf5(path: Path) -> bool:
+    return suffix(split_hdf5(path)[0]) in HDF5 and not os.path.isdir(path)
 
 
 def is_ome(path: Path) -> bool:
@@ -42,7 +56,7 @@ def is_ome(path: Path) -> bool:
 
 def is_readable(path: Path) -> bool:
     """Return whether a file is named as a picture. ENVI's has any name, and a header beside it."""
-    headers = {path.parent / f"{path.stem}.hdr", path.parent / f"{path.name}.hdr"}
+    headers = (path.parent / f"{name}.hdr" for name in (path.stem, path.name))
     is_envi = suffix(path) in ("", ".dat", ".raw", ".bin") and any(map(os.path.isfile, headers))
     return is_envi or suffix(path) in READABLE
 

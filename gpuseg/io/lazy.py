@@ -21,12 +21,13 @@ HostOrDask: TypeAlias = Union[HostArray, "dask.array.Array"]
 Index: TypeAlias = tuple[slice | int, ...]
 
 
-def require(module: str) -> ModuleType:
-    """Import a module of the `dask` extra."""
+def require(module: str, extra: str = "dask") -> ModuleType:
+    """Import a module of an extra."""
     try:
         return import_module(module)
     except ImportError as error:
-        raise ImportError(f"{error}; install gpuseg's dask extra: pip install '.[dask]'") from None
+        remedy = f"install gpuseg's {extra} extra: pip install '.[{extra}]'"
+        raise ImportError(f"{error}; {remedy}") from None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from gpuseg.io import formats
+
 # A file whose header claims more is not decoded. The limits are a policy, set by no format.
 MAX_PIXELS = 500_000_000
 MAX_BYTES = 8_000_000_000
@@ -26,7 +28,7 @@ def check_claimed_size(pixels: int, bytes_each: int, is_chunked: bool = False) -
 def decoding(path: Path) -> Iterator[None]:
     """Check that `path` opens, then turn any decoder's complaint into one ValueError."""
     if not path.is_dir():
-        path.open("rb").close()
+        formats.split_hdf5(path)[0].open("rb").close()
     try:
         yield
     except (MemoryError, ImportError):

@@ -5,9 +5,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from gpuseg.io import data_arrays, exr, formats, gdal, nifti, npy_zarr, photo_tags, reading, tiff
+from gpuseg.io import (
+    data_arrays,
+    exr,
+    formats,
+    gdal,
+    hdf5,
+    nifti,
+    npy_zarr,
+    photo_tags,
+    reading,
+    tiff,
+)
 from gpuseg.io.limits import decoding
 from gpuseg.io.places import Place
+from gpuseg.io.series import Contents, Timing
 from gpuseg.io.tags import Tags
 
 Like: TypeAlias = Any
@@ -25,6 +37,8 @@ def place_of(like: Like, page: int | None = None, level: int = 0) -> Place | Non
         reading.check_has_levels(path, level)
         if formats.is_zarr(path):
             place = npy_zarr.place_of(path, level)
+        elif formats.is_hdf5(path):
+            place = hdf5.header_of(path).place
         elif formats.suffix(path) == ".npy":
             return None
         elif (reader := reading.reader_for(path)) is tiff.read:
@@ -38,6 +52,28 @@ def place_of(like: Like, page: int | None = None, level: int = 0) -> Place | Non
     if place is None or page is None or len(place.shape) == 2:
         return place
     return place.sliced(page % place.shape[2 if place.frame == "scanner" else 0])
+
+
+def contents_of(path: Path) -> Contents:
+    """Return a file's frames and channels, from no more than its header."""
+    with decoding(path):
+        if formats.is_zarr(path):
+            return npy_zarr.contents_of(path)
+        if formats.is_hdf5(path):
+            return hdf5.header_of(path).contents
+        if formats.suffix(path) in formats.NIFTI:
+            return nifti.contents_of(path)
+        if formats.suffix(path) in formats.TIFF_INSIDE and not path.is_dir():
+            return tiff.contents_of(path)
+    return Contents(is_shown_as_stored=formats.suffix(path) == ".npy")
+
+
+def timing_of(like: Like) -> Timing | None:
+    """Return that of a time series, and None for anything else."""
+    if data_arrays.is_data_array(like):
+        return data_arrays.timing_of(like)
+    timing = None if like is None else contents_of(Path(like)).timing
+    return timing if timing and timing.frames > 1 else None
 
 
 def level_of(like: Like, shape: tuple[int, ...], page: int | None = None) -> int:

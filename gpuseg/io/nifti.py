@@ -13,12 +13,14 @@ from gpuseg.io.formats import SOFTWARE
 from gpuseg.io.photometric import Photometric
 from gpuseg.io.pictures import Picture, upright
 from gpuseg.io.places import Place
+from gpuseg.io.series import Contents, Timing, frames_of
 
 if TYPE_CHECKING:
     import nibabel
 
 _MAX_NIFTI_1_SIDE = 2**15 - 1  # Its header holds sides as int16.
 _UNITS = {"m": "meter", "mm": "mm", "um": "micron"}  # In the order of their codes.
+_TIME_UNITS = {8: "s", 16: "ms", 24: "us"}  # By the bits of `xyzt_units` that are time's.
 _FORMS = ["sform_code", "srow_x", "srow_y", "srow_z", "qform_code"]
 _FORMS += ["quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"]
 
@@ -62,21 +64,33 @@ def place_of(path: Path) -> Place | None:
     return Place(str(path), shape, steps, unit, 3, origin, "scanner", native={"header": header})
 
 
-def write(path: Path, array: HostArray, has_bands: bool, place: Place | None) -> None:
-    """Write a host array. Bands go on the fifth axis."""
+def contents_of(path: Path) -> Contents:
+    header = _load(path).header
+    unit = _TIME_UNITS.get(int(header["xyzt_units"]) & 0b111000)
+    frames = (*header.get_data_shape(), 1, 1, 1)[3]
+    return Contents(Timing(frames, units.in_seconds(str(header["pixdim"][4]), unit)))
+
+
+def write(
+    path: Path, array: HostArray, has_bands: bool, place: Place | None, timing: Timing | None
+) -> None:
+    """Write a host array. Time goes on the fourth axis, and bands on the fifth."""
     import nibabel
 
-    shape = array.shape[: array.ndim - has_bands]
+    array = array if timing else array[None]
+    shape = array.shape[1 : array.ndim - has_bands]
     source = None if place is None else place.native.get("header")
     grid = shape if source is None else source.get_data_shape()[:3]
     if len(grid) > 3 or [n for n in grid if n > 1] != [n for n in shape if n > 1]:
         whose = "" if place is None or source is None else f", the {grid} of {place.name}"
         raise ValueError(f"cannot write {path}: {shape} is not a NIfTI grid{whose}; use TIFF")
-    array = array.reshape((*grid, 1, 1)[:4] + array.shape[-1:] if has_bands else grid)
+    stored = (*grid, 1)[:3] + array.shape[:1] if timing or has_bands else grid
+    stored += array.shape[-1:] if has_bands else ()
     array = array.astype(np.uint8) if array.dtype == bool else array
-    needs_nifti_2 = max(array.shape) > _MAX_NIFTI_1_SIDE or isinstance(source, nibabel.Nifti2Header)
+    needs_nifti_2 = max(stored) > _MAX_NIFTI_1_SIDE or isinstance(source, nibabel.Nifti2Header)
     kind = nibabel.Nifti2Image if needs_nifti_2 else nibabel.Nifti1Image
-    header = kind(array, np.eye(4), dtype=array.dtype).header
+    header = kind(np.broadcast_to(array.flat[0], stored), np.eye(4), dtype=array.dtype).header
+    header.set_slope_inter(1, 0)
     header["descrip"] = SOFTWARE
     header.set_intent("vector" if has_bands else "label")
     if source is not None:  # Field by field, since a form that is not in use need not be valid.
@@ -91,8 +105,16 @@ def write(path: Path, array: HostArray, has_bands: bool, place: Place | None) ->
         header["pixdim"][1 : 1 + len(sides)] = sides
         header.set_sform(np.diag([*header["pixdim"][1:4], 1]))
         header.set_xyzt_units(_UNITS.get(held or ""))
-    with replacing_file(path) as new:
-        kind(array, None, header).to_filename(new)
+    if timing and timing.interval:
+        header["pixdim"][4] = timing.interval
+        header.set_xyzt_units(_unit_in(header), "sec")
+    elif timing and source is not None:
+        header["pixdim"][4] = source["pixdim"][4]
+    with replacing_file(path) as new, nibabel.openers.ImageOpener(new, "wb") as file:
+        header.write_to(file)
+        for band in np.moveaxis(array, -1, 0) if has_bands else [array]:
+            for frame in frames_of(band):
+                nibabel.volumeutils.array_to_file(frame, file, offset=None)
 
 
 def _unit_in(header: "nibabel.Nifti1Header") -> str:

@@ -1,7 +1,8 @@
-"""NPY and Zarr: by their axes' names where they have any, and otherwise as they are stored."""
+"""NPY, Zarr and HDF5: by their axes' names where they have any, and otherwise as they are stored."""
 
 import base64
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,27 +11,25 @@ import numpy as np
 from gpuseg.backend import HostArray
 from gpuseg.backend.exchange import MAX_AUTO_CHANNELS
 from gpuseg.imaging.inputs import ChannelAxis
-from gpuseg.io import coordinates, lazy, microscopy
+from gpuseg.io import coordinates, hdf5, lazy, microscopy
 from gpuseg.io.axes import Selection, StoredArray, check_number, check_real
-from gpuseg.io.formats import SOFTWARE, is_zarr
+from gpuseg.io.coordinates import LETTERS
+from gpuseg.io.formats import SOFTWARE, is_hdf5, is_zarr
 from gpuseg.io.limits import check_claimed_size
 from gpuseg.io.photometric import Photometric
 from gpuseg.io.pictures import Picture, upright
 from gpuseg.io.places import Place
+from gpuseg.io.series import Contents, Timing
 
 if TYPE_CHECKING:
     import zarr
 
-_LETTERS = {
-    **dict.fromkeys(coordinates.TIMES, "T"),
-    **dict.fromkeys(coordinates.BANDS, "C"),
-    **dict.fromkeys(coordinates.ROWS, "Y"),
-    **dict.fromkeys(coordinates.COLUMNS, "X"),
-}
 _MAX_LEVEL_DEPTH = 4  # How many folders below its image an OME-Zarr array is looked for.
 
 
 def read(path: Path, selection: Selection) -> Picture:
+    if is_hdf5(path):
+        return _read(hdf5.header_of(path).stored, (), selection)
     if not is_zarr(path):
         stored = np.lib.format.open_memmap(path, "r")
         reader = lazy.WindowReader(path.absolute(), stored.shape, stored.dtype, _read_npy)
@@ -38,13 +37,41 @@ def read(path: Path, selection: Selection) -> Picture:
     path = _array_at(path.absolute(), selection.level)
     array = _open_zarr(path)
     reader = lazy.WindowReader(path, array.shape, np.dtype(array.dtype), _read_zarr)
-    axes = _axes(path, array)
-    nodata = _nodata(path, array)
-    if not axes or selection.channel_axis != "auto":
-        return _as_stored(reader, array.chunks, nodata, selection)
-    named = StoredArray(reader, axes, array.chunks)
-    samples = named.load(selection, named.is_chunked(selection))
+    stored = StoredArray(reader, _axes(path, array), array.chunks)
+    return _read(stored, _nodata(path, array), selection)
+
+
+def _read(stored: StoredArray, nodata: tuple[float, ...], selection: Selection) -> Picture:
+    if not stored.axes or selection.channel_axis != "auto":
+        return _as_stored(stored.reader, stored.blocks, nodata, selection)
+    samples = stored.load(selection, stored.is_chunked(selection))
     return upright(Photometric(nodata=nodata).decode(samples))
+
+
+def contents_of(given: Path) -> Contents:
+    """Return those of a Zarr array."""
+    array = _open_zarr(path := _array_at(given.absolute(), 0))
+    at = (axes := _axes(path, array)).find("T")
+    frames = array.shape[at] if at >= 0 else 1
+    if entries := _ome_level(path):
+        shown = _ome(path.parent).get("omero", {}).get("channels", ())
+        names = tuple(each.get("label") or "" for each in shown)
+        return Contents(Timing(frames, microscopy.interval_in_ome_zarr(axes, *entries)), names)
+    if frames > 1 and is_zarr(clock := path.parent / _dimensions(array)[at]):
+        times = _open_zarr(clock)
+        return Contents(Timing(frames, coordinates.interval_of(times[:], times.attrs.get("units"))))
+    return Contents(Timing(frames))
+
+
+def fields_of_plate(path: Path) -> list[Path]:
+    """Return the images of an OME-Zarr plate, or nothing for any other path."""
+    with suppress(Exception):  # Reading it as one image then names the cause.
+        wells = [path / well["path"] for well in _ome(path)["plate"]["wells"]]
+        listed = [_ome(well).get("well", {"images": [{"path": "0"}]})["images"] for well in wells]
+        return [
+            well / each["path"] for well, own in zip(wells, listed, strict=True) for each in own
+        ]
+    return []
 
 
 def place_of(given: Path, level: int = 0) -> Place | None:
@@ -171,8 +198,7 @@ def _axes(path: Path, array: "zarr.Array") -> str:
     described = level[0].get("axes", "tczyx") if (level := _ome_level(path)) else _dimensions(array)
     axes = [each if isinstance(each, dict) else {"name": each} for each in described]
     letters = [
-        _LETTERS.get(axis.get("type", "")) or _LETTERS.get(axis["name"].lower(), "Z")
-        for axis in axes
+        LETTERS.get(axis.get("type", "")) or LETTERS.get(axis["name"].lower(), "Z") for axis in axes
     ]
     space = [i for i, axis in enumerate(axes) if axis.get("type") == "space"]
     if len(space) > 1 and not letters.count("Y") == letters.count("X") == 1:

@@ -68,8 +68,9 @@ def read_image(
     Parameters
     ----------
     path : str or path-like
-        A JPEG, PNG, WebP, BMP, GIF, AVIF, PPM, TIFF, slide, OpenEXR, JPEG 2000, NIfTI or NPY
-        file, a Zarr array, an OME-Zarr image, or any raster that GDAL reads.
+        A JPEG, PNG, WebP, BMP, GIF, AVIF, PPM, TIFF, slide, OpenEXR, JPEG 2000, NIfTI, NPY or
+        HDF5 file, a Zarr array, an OME-Zarr image, or any raster that GDAL reads. The name of an
+        HDF5 dataset may follow its file's, as in "cells.h5/volume/data".
     page : int
         Read only this page, frame, OpenEXR layer or netCDF variable, counted from 0. By default a
         TIFF's pages are a volume.
@@ -115,12 +116,13 @@ def read_picture(
     keeps_alpha: bool = False,
     is_stored: bool = False,
     level: int = 0,
+    frames: int = 1,
 ) -> Picture:
     """As `read_image`, with the channel axis. More pixels than `chunked_above` give Dask."""
     page = None if page is None else validation.integer("page", page, 0)
     time = None if time is None else validation.integer("time", time, 0)
     selection = Selection(page, time, chunked_above, channel_axis, keeps_alpha, is_stored)
-    selection = selection._replace(level=validation.integer("level", level, 0))
+    selection = selection._replace(level=validation.integer("level", level, 0), frames=frames)
     with decoding(path):
         check_has_levels(path, level)
         if _is_array(path):
@@ -165,7 +167,7 @@ def _is_blank(array: HostOrDask, test: Callable[[HostArray], Any]) -> bool:
 def may_hold_floats(path: Path) -> bool:
     """Return whether a file's samples may be floats, from no more than its header."""
     suffix = formats.suffix(path)
-    if formats.is_zarr(path):
+    if formats.is_zarr(path) or formats.is_hdf5(path):
         return bool(read_picture(path, chunked_above=0).pixels.dtype.kind == "f")
     with decoding(path):
         if suffix == ".npy":
@@ -181,7 +183,7 @@ def check_has_levels(path: Path, level: int) -> None:
 
 
 def _is_array(path: Path) -> bool:
-    return formats.suffix(path) == ".npy" or formats.is_zarr(path)
+    return formats.suffix(path) == ".npy" or formats.is_zarr(path) or formats.is_hdf5(path)
 
 
 def reader_for(path: Path) -> Callable[[Path, Selection], Picture]:

@@ -2,6 +2,8 @@
 
 import csv
 import sys
+from collections.abc import Mapping, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,12 +37,27 @@ def write_table(path: PathLike, table: "Measurements[Any] | Proposals[Any]") -> 
             f"table must come from measure or proposals, not be a {type(table).__name__}"
         )
     check_suffix(path := Path(path), TABLE_SUFFIXES)
-    columns = table.to_dict()
-    with replacing_file(path) as new, new.open("w", newline="", encoding="utf-8") as file:
+    write_rows(path, [table.to_dict()])
+
+
+def write_rows(path: Path, parts: Sequence[Mapping[str, HostArray]]) -> None:
+    """Write the parts one below another. Cells are empty in a column that their part lacks."""
+    names: list[str] = []
+    for headings in dict.fromkeys(map(tuple, parts)):
+        for before, name in zip((None, *headings), headings, strict=False):
+            if name not in names:
+                names.insert(0 if before is None else names.index(before) + 1, name)
+    text = {"newline": "", "encoding": "utf-8", "errors": "backslashreplace"}
+    with replacing_file(path) as new, new.open("w", **text) as file:
         writer = csv.writer(file)
-        writer.writerow(columns)
-        cells = (_with_missing(column).tolist() for column in columns.values())
-        writer.writerows(zip(*cells, strict=True))
+        writer.writerow(names)
+        for part in parts:
+            cells = (_cells(part[name]) if name in part else repeat(None) for name in names)
+            writer.writerows(zip(*cells, strict=False))
+
+
+def _cells(column: HostArray) -> list[Any]:
+    return (_with_missing(column) if (column != column).any() else column).tolist()
 
 
 def fields_of(table: Any, label: HostArray) -> dict[str, HostArray]:

@@ -14,6 +14,7 @@ from gpuseg.io.limits import check_claimed_size
 from gpuseg.io.photometric import Photometric
 from gpuseg.io.pictures import OPAQUE, ORIENTATION_TAG, Picture, is_transposed, upright
 from gpuseg.io.places import Place
+from gpuseg.io.series import Contents, Timing
 from gpuseg.io.tags import Resolution, Tags
 
 if TYPE_CHECKING:
@@ -91,6 +92,19 @@ def place_of(path: Path, page: int | None, level: int = 0) -> Place | None:
     sides = [sides[0], *sides[1:][:: -1 if is_turned else 1]]
     place = Place.of_sides(str(path), shape, sides[-len(shape) :])
     return place and place.resized((*shape[:-2], *shrunk[:: -1 if is_turned else 1]))
+
+
+def contents_of(path: Path) -> Contents:
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        _check_not_truncated(file)
+        first, *others = _pictures_in(path, file)
+        interval, channels = microscopy.interval_and_channels(file, file.series.index(first))
+        timing = Timing(tiff_windows.stored(path, file, first).frames, interval)
+        kind, bits, *_ = photometric = _photometric(first.keyframe)
+    is_plain = kind in ("MINISBLACK", "RGB") and bits >= 8 and not photometric.is_premultiplied
+    return Contents(is_shown_as_stored=False) if others else Contents(timing, channels, is_plain)
 
 
 def read_tags(path: Path) -> Tags:

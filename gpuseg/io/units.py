@@ -1,4 +1,4 @@
-"""Units of length, under the short names that tables use."""
+"""Units of length, under the short names that tables use, and of time."""
 
 # Each unit's metres, its name in OME-Zarr, and its other spellings in lower case.
 _UNITS: dict[str, tuple[float, str, *tuple[str, ...]]] = {
@@ -15,6 +15,14 @@ _UNITS: dict[str, tuple[float, str, *tuple[str, ...]]] = {
     "us_ft": (1200 / 3937, "foot", "us survey foot"),
 }
 _OME_SYMBOLS = {"um": "\N{MICRO SIGN}m", "angstrom": "Å", "us_ft": "ft"}
+_SECONDS = {
+    1e-6: ("us", "\N{MICRO SIGN}s", "μs", "usec", "microsecond"),
+    1e-3: ("ms", "msec", "millisecond"),
+    1: ("s", "sec", "second"),
+    60: ("min", "minute"),
+    3600: ("h", "hr", "hour"),
+    86400: ("d", "day"),
+}
 
 
 def named(spelling: object) -> str | None:
@@ -27,6 +35,14 @@ def named(spelling: object) -> str | None:
 def ratio(unit: str | None, other: str | None) -> float:
     """Return the length of `unit` in `other`. An unknown unit is taken to be the other."""
     return _UNITS[unit][0] / _UNITS[other][0] if unit and other and unit != other else 1.0
+
+
+def in_seconds(duration: float | str | None, unit: object) -> float | None:
+    """Return None unless the duration is positive and its unit is known."""
+    word = str(unit).strip().lower()
+    words = {word, word.removesuffix("s")}
+    seconds = float(duration or 0) * sum(n for n, names in _SECONDS.items() if words & {*names})
+    return seconds if 0 < seconds < float("inf") else None
 
 
 def in_ome_zarr(unit: str) -> str:

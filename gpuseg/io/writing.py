@@ -29,6 +29,7 @@ from gpuseg.io.lazy import HostOrDask
 from gpuseg.io.metadata import Like
 from gpuseg.io.places import Place
 from gpuseg.io.reading import read_picture
+from gpuseg.io.series import Timing
 from gpuseg.io.tags import Tags
 from gpuseg.parameters import validation
 
@@ -58,7 +59,8 @@ def write_labels(
         own place.
     like : str, path-like or DataArray
         What the labels came from, whose shape a plain array must have. Its georeferencing, affine
-        or voxel size goes to the file, and a format that cannot keep it gives a warning.
+        or voxel size goes to the file, and a format that cannot keep it gives a warning. The
+        labels of a whole time series are written as one.
     nodata : int
         The label of masked pixels, ``start_label - 1``, which TIFF, PNG and Zarr record. A masked
         array gets one by default, and so do labels that leave out just what a georeferenced
@@ -76,7 +78,12 @@ def write_labels(
         array, nodata = _fill_masked(array, nodata)
     elif nodata is None and place is not None and place.frame == "map":
         nodata = _infer_nodata(array, like)
-    write_array(path, array, place, nodata=nodata)
+    timing = metadata.timing_of(labels if data_arrays.is_data_array(labels) else like)
+    axes = array.ndim - 1  # Of a frame, if these are the labels of a whole series.
+    is_series = (
+        timing and timing.frames == len(array) and axes >= (len(place.shape) if place else 2)
+    )
+    write_array(path, array, place, nodata=nodata, timing=timing if is_series else None)
 
 
 def write_image(
@@ -167,21 +174,22 @@ def write_array(
     place: Place | None = None,
     has_bands: bool = False,
     nodata: int | None = None,
+    timing: Timing | None = None,
 ) -> None:
-    """Write `array` exactly. `has_bands` says that its last axis is channels."""
+    """Write `array` exactly. With `timing` it begins with time, and with `has_bands` ends in channels."""
     suffix = check_suffix(path, LABEL_SUFFIXES)
     metadata.warn_if_lost(path, place)
     array = _validate(array, "array")
     if suffix in formats.TIFF:
-        array_writers.write_tiff(path, array, has_bands, place, nodata)
+        array_writers.write_tiff(path, array, has_bands, place, nodata, timing)
     elif suffix in formats.NIFTI:
-        nifti.write(path, computed(array), has_bands, place)
+        nifti.write(path, computed(array), has_bands, place, timing)
     elif suffix == ".zarr":
-        array_writers.write_zarr(path, array, has_bands, place, nodata)
+        array_writers.write_zarr(path, array, has_bands, place, nodata, timing)
     elif suffix == ".png":
         _write_png_labels(path, computed(array), nodata)
     else:
-        array_writers.write_npy(path, array)
+        array_writers.write_npy(path, array, timing)
 
 
 def with_place(

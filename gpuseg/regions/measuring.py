@@ -2,6 +2,7 @@
 
 import pkgutil
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Generic
 
 import numpy as np
@@ -19,7 +20,7 @@ from gpuseg.backend import (
     segment_ops,
     to_numpy,
 )
-from gpuseg.imaging.inputs import ChannelAxis, in_layout
+from gpuseg.imaging.inputs import ChannelAxis, in_layout, shape_of
 from gpuseg.imaging.inputs.label_images import (
     IndexedLabels,
     check_no_channel_axis,
@@ -69,6 +70,10 @@ class Measurements(Generic[ArrayT]):
     physical : dict of float64 arrays
         With a `spacing`, the area, centroid, perimeter, axis lengths and equivalent diameter in
         its unit, under names such as "area_um2".
+    total : float64 array, or None
+        The sum of the image, shaped and masked as `mean` is.
+    touches_border : bool array, (regions,)
+        Whether it reaches the picture's edge, or any face of a volume.
     """
 
     label: ArrayT
@@ -86,6 +91,8 @@ class Measurements(Generic[ArrayT]):
     equivalent_diameter: ArrayT
     circularity: ArrayT
     physical: dict[str, ArrayT] = field(default_factory=dict)
+    total: ArrayT | None = None
+    touches_border: ArrayT | None = None
 
     def to_dict(self) -> dict[str, HostArray]:
         """Flatten the table, for ``pandas.DataFrame`` or ``polars.DataFrame``.
@@ -96,7 +103,10 @@ class Measurements(Generic[ArrayT]):
             A column for each number, with names such as "area", "centroid_0" and "mean_2".
         """
         columns = {}
-        for name, values in (vars(self) | {"physical": None} | self.physical).items():
+        for name, values in chain.from_iterable(
+            each.items() if each is self.physical else [(key, each)]
+            for key, each in vars(self).items()
+        ):
             if values is not None and (table := to_numpy(values, name)).ndim == 1:
                 columns[name] = table
             elif values is not None:
@@ -116,7 +126,7 @@ def measure(
     start_label: int = 1,
     device: Device = None,
 ) -> Measurements[ArrayT]:
-    """Return each region's size, place and shape, and the mean, spread and extremes of `image`.
+    """Return each region's size, place and shape, and `image`'s mean, spread, extremes and sum.
 
     Parameters
     ----------
@@ -167,10 +177,12 @@ def measure(
         basis = shapes.validate_basis(spacing, found.centroid.shape[1])
         columns = {"label": found.label, "area": found.area, **shapes.shapes(found, basis)}
         physical = {} if spacing is None else shapes.physical(columns, basis, unit or "unit")
+        first, past = np.split(found.bbox, 2, axis=1)
+        columns["touches_border"] = ((first == 0) | (past == shape_of(labels))).any(axis=1)
         count = found.known[:, None]
         spread = np.sqrt(found.squares / np.maximum(count, 1))
-        values = found.mean, spread, found.extremes[..., 0], found.extremes[..., 1]
-        for name, table in zip(("mean", "std", "min", "max"), values, strict=True):
+        values = found.mean, spread, found.extremes[..., 0], found.extremes[..., 1], found.total
+        for name, table in zip(("mean", "std", "min", "max", "total"), values, strict=True):
             table = np.where(count > 0, table, np.nan)
             columns[name] = None if image is None else table[:, 0] if axis is None else table
 

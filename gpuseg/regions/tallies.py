@@ -25,9 +25,13 @@ class Tallies(NamedTuple):
     bbox: HostArray
     chords: HostArray  # (regions, directions): how many the grid's lines cut from the region.
     known: HostArray  # How many of its pixels have values.
-    mean: HostArray
+    total: HostArray
     squares: HostArray  # Of the deviations from the mean.
     extremes: HostArray  # (regions, channels, 2)
+
+    @property
+    def mean(self) -> HostArray:
+        return self.total / np.maximum(self.known, 1)[:, None]
 
     def moved(self, origin: Sequence[int]) -> "Tallies":
         return self._replace(centroid=self.centroid + origin, bbox=self.bbox + np.tile(origin, 2))
@@ -57,18 +61,18 @@ def tally(
     firsts = sums[:, 3 - axes : 3].astype(np.float64)
     scatter = sums[:, _PRODUCTS[-axes:, -axes:]] - firsts[:, None] * (firsts / divisors)[..., None]
     count = sizes
-    mean = squares = np.zeros((len(label), 0))
+    total = squares = np.zeros((len(label), 0))
     extremes = np.zeros((len(label), 0, 2))
     if has_values is not None:
         ids = backend.xp.where(has_values, ids, np.int32(-1))
         count = backend.to_host(segment_ops.bincount(backend, ids, regions.count))
     if features is not None:
-        totals = segment_ops.segment_sum(backend, ids, regions.count, features)
-        mean = backend.to_host(totals) / np.maximum(count, 1)[:, None]
+        total = backend.to_host(segment_ops.segment_sum(backend, ids, regions.count, features))
+        mean = total / np.maximum(count, 1)[:, None]
         squares, extremes = spreads(backend, ids.reshape(-1), features, mean)
         extremes[count == 0] = np.inf, -np.inf
     shape = label, sizes, firsts / divisors, scatter, boxes, chords.T
-    found = *shape, count, mean, squares, extremes
+    found = *shape, count, total, squares, extremes
     return Tallies(*(each if core is None else each[sizes > 0] for each in found))
 
 
@@ -114,11 +118,12 @@ def combined(parts: Sequence[Tallies]) -> Tallies:
 
     count = total(rows.known.astype(np.int64))
     centroid = total(weights * rows.centroid) / area[:, None]
-    mean = total(rows.known[:, None] * rows.mean) / np.maximum(count, 1)[:, None]
+    sums = total(rows.total)
+    mean = sums / np.maximum(count, 1)[:, None]
     offsets = rows.centroid - centroid[owner]
     scatter = total(rows.scatter + (weights * offsets)[:, None] * offsets[..., None])
     squares = total(rows.squares + rows.known[:, None] * (rows.mean - mean[owner]) ** 2)
     bbox, extremes = hull(rows.bbox), hull(rows.extremes)
     return Tallies(
-        label, area, centroid, scatter, bbox, total(rows.chords), count, mean, squares, extremes
+        label, area, centroid, scatter, bbox, total(rows.chords), count, sums, squares, extremes
     )
