@@ -45,7 +45,8 @@ def watershed(
     ) -> tuple[HostOrDask, Summary]:
         seeds = None
         if markers is not None:
-            seeds = _seeds_in(paths.companion(markers, job.source), job, shared.start_label)
+            path = paths.companion(markers, job.source, job.folder)
+            seeds = _seeds_in(path, job, shared.start_label)
         if invert:
             image = -image if image.dtype.kind == "f" else ~image
         labels = gpuseg.watershed(image, seeds, **arguments)
