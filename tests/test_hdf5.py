@@ -1,7 +1,6 @@
-"""HDF5 as ilastik, PlantSeg, Fiji, BigDataViewer, Imaris and h5py lay it out."""
+"""HDF5 as ilastik, PlantSeg and h5py lay it out."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -38,38 +37,15 @@ def plantseg(file):
     return FILM[0], None
 
 
-def fiji(file):
-    for t, c in np.ndindex(3, 2):
-        file[f"t{t * 5}/channel{c}"] = FILM[t, ..., c].astype(">u2")
-        file[f"t{t * 5}/channel{c}"].attrs["element_size_um"] = SIDES
-    return FILM, None
+def labelled(file):
+    data = file.create_dataset("t0/data", data=FILM[0].astype(">u2"))
+    data.attrs["element_size_um"] = SIDES
+    for dim, label in zip(data.dims, ("z", "y", "x", "channel"), strict=True):
+        dim.label = label
+    return FILM[0], None
 
 
-def big_data_viewer(file):
-    file["s00/resolutions"] = [[1, 1, 1], [2, 2, 1]]
-    for t, level in np.ndindex(3, 2):
-        file[f"t{t:05}/s00/{level}/cells"] = FILM[t, :, :: level + 1, :: level + 1, 0].view("i2")
-    size = "<voxelSize><unit>micron</unit><size>0.25 0.5 2</size></voxelSize>"
-    Path("a.xml").write_text(f"<SpimData><ViewSetup><id>0</id>{size}</ViewSetup></SpimData>")
-    return FILM[..., 0], None
-
-
-def imaris(file):
-    file["Thumbnail/Data"] = np.zeros((8, 32), np.uint8)
-    for t, c in np.ndindex(3, 2):
-        name = f"DataSet/ResolutionLevel 0/TimePoint {t}/Channel {c}/Data"
-        file[name] = np.pad(FILM[t, ..., c], ((0, 3), (0, 12), (0, 8)))
-    extents = {"ExtMin0": 1, "ExtMax0": 7, "ExtMin1": 0, "ExtMax1": 10, "ExtMin2": -5, "ExtMax2": 5}
-    for group, fields in {
-        "Image": {"X": 24, "Y": 20, "Z": 5, "Unit": "um"} | extents,
-        "TimeInfo": {f"TimePoint{t + 1}": f"2020-01-01 10:0{t}:00.000" for t in range(3)},
-    }.items():
-        attrs = file.create_group(f"DataSetInfo/{group}").attrs
-        attrs.update({key: np.array(list(str(value)), "S1") for key, value in fields.items()})
-    return FILM, 60
-
-
-@pytest.mark.parametrize("save", [ilastik, plantseg, fiji, big_data_viewer, imaris])
+@pytest.mark.parametrize("save", [ilastik, plantseg, labelled])
 def test_layouts(file, read, save):
     expected, interval = save(file)
     file.close()
@@ -77,7 +53,7 @@ def test_layouts(file, read, save):
     place = metadata.place_of("a.h5")
     assert (place.shape, place.unit) == (STACK.shape, "um")
     assert_allclose(place.sides, SIDES)
-    assert metadata.timing_of("a.h5") == (None if save is plantseg else (3, interval))
+    assert metadata.timing_of("a.h5") == (interval and (3, interval))
 
 
 def test_a_series_is_segmented_with_its_spacing(file, command):

@@ -89,6 +89,47 @@ def test_a_plate_as_they_come(command):
         command("objects plate/A/1/f.tif -o l.tif --channel RFP")
 
 
+def test_a_file_for_each_channel(command):
+    Path("plate").mkdir()
+    stains = np.random.default_rng(0).integers(0, 900, (2, 60, 84), np.uint16)
+    for name, picture in {
+        "D01_D": well(3),
+        "D01_F": stains[0],
+        "F01_D247376DD-6ADD-442D-AE47-F54A05F3EA94": well(4),
+        "F01_F10E01AFB-34C4-416E-A9D3-51B90AB53728": stains[1],
+        "G01_D": well(2),
+        "H01_F": well(2),
+    }.items():
+        tifffile.imwrite(f"plate/{name}.tif", picture)
+    missing = r"G01_D.*channel F, and has 0\n.*H01_F.*channel D, and has 0\n.*2 of 4 files failed"
+    with pytest.raises(SystemExit, match=missing):
+        command("objects plate -o out --table all.csv --channel-files D,F")
+    rows = rows_in("all.csv")
+    assert len(rows) == 7
+    assert min(column(rows, "mean_D")) > 1500
+    for path, stain in zip(sorted(Path("out").iterdir()), stains, strict=True):
+        found = regionprops(tifffile.imread(path), stain)
+        assert column(rows, "total_F", path.name) == [each.image_intensity.sum() for each in found]
+
+
+@pytest.mark.parametrize(
+    ("name", "film", "options"),
+    [
+        ("a.tif", FILM, ""),
+        ("a.tif", FILM, "--chunked-above 6000"),
+        ("a.npy", FILM, ""),
+        ("a.npy", FILM[None], "--channel-axis 0"),
+    ],
+)
+def test_a_stack_that_does_not_name_its_time(command, name, film, options):
+    tifffile.imwrite("a.tif", film, photometric="minisblack")
+    np.save("a.npy", film)
+    command(f"objects {name} -o l.tif --frames --table t.csv {options}")
+    assert_array_equal(tifffile.imread("l.tif"), [gpuseg.objects(frame) for frame in FILM])
+    assert np.bincount(np.int64(column(rows_in("t.csv"), "frame"))).tolist() == [2, 3, 5, 4]
+    assert metadata.timing_of("l.tif") == (4, None)
+
+
 def test_released_commands_leave_subfolders_out(command):
     for name in "in/a.tif", "in/masks/b.tif":
         save_ome(name, well(2), "YX")

@@ -30,11 +30,11 @@ from gpuseg.parameters.common import Spacing
 from gpuseg.regions import splitting
 
 _SURVEYED_PARTS = 4
-_PART_SIDE = {2: 1024, 3: 128}  # By the number of axes.
+_PART_SIDES = {2: (2048, 2048), 3: (16, 512, 512)}  # The survey looks at slices.
 _BLOCK = 8  # The side of the blocks whose means show detail, and little noise.
 _MIN_DETAIL = 0.5  # Of a part that is surveyed, as a share of the most that any has.
 
-_SPLIT_REACH = 2.5  # In diameters: to the far side of a neighbour, and the blur beyond it.
+_REACH = 2.5  # In diameters: to the far side of a neighbour, and the blur beyond it.
 
 
 def objects(
@@ -48,15 +48,21 @@ def objects(
     parts = tiled.map(_on_host, tiles=_telling_parts(tiled))
     (appearance,) = compute([task("survey", _survey, [tiled.reading, steps, object_size], *parts)])
     halo = [reach + 1 for reach in algorithm.reach(appearance, steps)]
+    if len(steps) == 3:  # All of that would make a tile dozens of times as large as its core.
+        halo = list(map(min, halo, _halo(appearance.size, steps)))
     return label_objects(tiled, partial(_find, appearance, steps), halo, start_label)
+
+
+def _halo(object_size: float, steps: tuple[float, ...]) -> list[int]:
+    return [math.ceil(_REACH * object_size / step) + 2 for step in steps]
 
 
 def _telling_parts(tiled: TiledImage) -> list[Tile]:
     """Return a few parts, spread over those that have something to see. A small image is one."""
-    side = _PART_SIDE[len(tiled.shape)]
-    if math.prod(tiled.shape) <= _SURVEYED_PARTS * side ** len(tiled.shape):
+    sides = _PART_SIDES[len(tiled.shape)]
+    if math.prod(tiled.shape) <= _SURVEYED_PARTS * math.prod(sides):
         return Tiling(tuple((length,) for length in tiled.shape)).tiles()
-    parts = Tiling.even(tiled.shape, [side] * len(tiled.shape)).tiles()
+    parts = Tiling.even(tiled.shape, sides).tiles()
     details = np.array(compute(tiled.map(_detail, tiles=parts)))
     rich = np.flatnonzero(details - details.min() >= _MIN_DETAIL * np.ptp(details))
     if len(rich) < _SURVEYED_PARTS:  # One speck of dirt must not decide alone.
@@ -116,8 +122,7 @@ def split(
     validation.first_label(start_label, 1)
     steps = validation.voxel_spacing(spacing, labels.ndim)
     tiled = TiledImage.from_array(labels, None, None, mask, device, name="labels")
-    halo = [math.ceil(_SPLIT_REACH * object_size / step) + 2 for step in steps]
-    find = partial(_split, object_size, steps, start_label)
+    find, halo = partial(_split, object_size, steps, start_label), _halo(object_size, steps)
     min_size = splitting.speck_size(object_size, steps) if min_size is None else min_size
     return label_objects(tiled, find, halo, start_label, min_size, beside=[tiled.bands])
 

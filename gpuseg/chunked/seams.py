@@ -5,11 +5,14 @@ connected piece of either lies mostly on the other there. So where the tiles agr
 theirs. One that is larger than the halo is joined seam by seam, even if a tile has cut it up.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import dask
 import dask.array as da
 import numpy as np
+from dask.system import CPU_COUNT
 from scipy import sparse
 
 from gpuseg.backend import Backend, CpuBackend, DeviceArray, HostArray, ceil_div
@@ -24,6 +27,9 @@ from gpuseg.imaging.inputs import Image
 from gpuseg.segments.components import connected_components
 
 _BANDS_PER_HALO = 8  # A band is wider than a pixel, for the sake of objects that are in pieces.
+_HALOS_PER_TILE = 3  # Smaller tiles are joined, or they would be mostly halo,
+_MAX_JOINED_SIDE = {2: 2048, 3: 256}  # up to this side, by the number of axes.
+_MAX_PIXELS_AT_ONCE = 100_000_000  # In the boxes of all the local threads.
 
 
 class _Band(NamedTuple):
@@ -45,10 +51,15 @@ def label_objects(
 
     `find` is called as by `TiledImage.map`. It gives int32 ids, and -1 for the background.
     """
-    tiling = tiled.tiling.coarsened([2 * reach for reach in halo])
+    sides = [min(_HALOS_PER_TILE * reach, _MAX_JOINED_SIDE[len(halo)]) for reach in halo]
+    tiling = tiled.tiling.coarsened(sides)
     band = [ceil_div(reach, _BANDS_PER_HALO) for reach in halo]
-    found = tiled.map(_label_tile, find, band, tiles=tiling.tiles(halo), beside=beside)
-    numbers, bands, summaries = persist(found, 3)
+    tiles = tiling.tiles(halo)
+    found = tiled.map(_label_tile, find, band, tiles=tiles, beside=beside)
+    room = _MAX_PIXELS_AT_ONCE // max(math.prod(box_shape(tile.box)) for tile in tiles)
+    threads = dask.config.get("num_workers", None) or CPU_COUNT
+    with dask.config.set(num_workers=max(min(room, threads), 1)):
+        numbers, bands, summaries = persist(found, 3)
     firsts, areas = zip(*compute(summaries), strict=True)
     starts = np.cumsum([0, *map(len, firsts)])
     seams = [

@@ -57,7 +57,6 @@ class Tiling:
 
     def coarsened(self, sides: Sequence[int]) -> Self:
         """Return tiles of about `sides` along any axis where these are shorter."""
-        sides = [min(side, MAX_CHUNK_SIDE[len(sides)]) for side in sides]
         pairs = zip(self.chunks, self.even(self.shape, sides).chunks, strict=True)
         return type(self)(tuple(max(pair, key=max) for pair in pairs))
 

@@ -17,7 +17,7 @@ from gpuseg.backend import is_dask
 from gpuseg.backend.device import choose_gpu
 from gpuseg.backend.progress import report
 from gpuseg.cli import console, options, paths, pipeline
-from gpuseg.cli.frames import Series
+from gpuseg.cli.frames import Series, frame_of
 from gpuseg.cli.object_table import ObjectTable
 from gpuseg.cli.paths import Job, Output
 from gpuseg.cli.pipeline import Summary, Write
@@ -28,7 +28,7 @@ from gpuseg.io.lazy import HostOrDask
 from gpuseg.io.pictures import Picture, is_gray
 from gpuseg.io.places import Place
 from gpuseg.io.reading import TRANSPARENT, is_transparent, read_picture
-from gpuseg.io.series import Contents
+from gpuseg.io.series import Contents, Timing
 from gpuseg.io.tables import TABLE_SUFFIXES
 
 _CONNECT_SECONDS = 10
@@ -53,6 +53,9 @@ class Batch:
     dataset: Annotated[str | None, Option(help="The dataset to read in each HDF5 file.")] = None
     page: Annotated[int | None, Option(help="Read only this page, counted from 0.")] = None
     time: Annotated[int | None, Option(help="Read only this time point, counted from 0.")] = None
+    frames: Annotated[
+        bool, Option("--frames", help="A stack's first axis is time, though its file does not say.")
+    ] = False
     level: Annotated[int, Option(min=0, help="The level of a pyramid. 0 is the largest.")] = 0
     channel_axis: Annotated[
         str, Option(help="For NPY, Zarr and HDF5: the channels' axis, auto, or none for a volume.")
@@ -74,6 +77,8 @@ class Batch:
         """Refuse a bad option once, rather than for each file."""
         _parse_channel_axis(self.channel_axis)
         validate_range(self.data_range)
+        if self.frames and (self.time, self.page) != (None, None):
+            raise ValueError("--frames applies only without --time and --page")
         is_file = not paths.is_output_folder(self.sources, self.output)
         if (
             self.suffix
@@ -119,19 +124,22 @@ class Batch:
         timed_by: Callable[[Job], Path] | None = None,
         table: ObjectTable | None = None,
         is_recursive: bool = False,
+        choose: Callable[[list[Path]], list[Path]] = list,
     ) -> None:
         """Do `work` on each input. One that fails does not stop the rest, but sets the status.
 
         `is_stored` says that the inputs are labels or heights, and not pictures. Without
         `overlaps`, each file is written before the next is read. Without `keeps_rgb`, a grey
         picture that was saved as RGB has one band. With `timed_by`, `work` is done on each frame
-        of a series: the input, or else the file that it gives.
+        of a series: the input, or else the file that it gives. `choose` picks among the inputs.
         """
+        if self.frames and timed_by is None:
+            raise ValueError("--frames does not apply to this command; choose a --page")
         shared = [] if table is None else [Output(table.path, TABLE_SUFFIXES)]
         is_recursive = is_recursive if self.recursive is None else self.recursive
-        jobs = paths.plan(self.sources, outputs, also_read, shared, is_recursive)
+        jobs = paths.plan(self.sources, outputs, also_read, shared, is_recursive, choose)
         jobs = [job._replace(source=self.with_dataset(job.source)) for job in jobs]
-        is_whole = (self.time, self.page, self.channel_axis) == (None, None, "auto")
+        is_whole = self.frames or (self.time, self.page, self.channel_axis) == (None, None, "auto")
         stages = _Stages(self, work, is_stored, keeps_rgb, timed_by if is_whole else None)
         with ExitStack() as stack:
             if self.scheduler is None:
@@ -187,7 +195,12 @@ class _Stages:
             contents = contents._replace(timing=metadata.contents_of(other).timing)
             if contents.timing.frames > 1:
                 first = read_picture(other, time=0, **self._options(True))
-        is_series = self.timed_by is not None and contents.timing.frames > 1
+        if batch.frames and contents.timing.frames == 1:
+            if picture.pixels.ndim - isinstance(picture.channel_axis, int) < 3:
+                raise ValueError("it is one picture, and --frames needs a stack")
+            first = frame_of(picture, 0)
+            contents = contents._replace(timing=Timing(picture.pixels.size // first.pixels.size))
+        is_series = self.timed_by is not None and (batch.frames or contents.timing.frames > 1)
         image, axis = self._image(first)
         shape, _ = find_layout(image, axis, "image")
         if (pixels := math.prod(shape)) > self._threshold:

@@ -7,7 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from gpuseg.backend import HostArray, is_dask
+import numpy as np
+
+from gpuseg.backend import HostArray, computed, is_dask
 from gpuseg.imaging.inputs import find_layout
 from gpuseg.io import metadata
 from gpuseg.io.array_writers import slabs
@@ -18,6 +20,14 @@ from gpuseg.io.series import Spool, Timing
 from gpuseg.io.tables import write_rows
 
 _BLOCK_BYTES = 1 << 25  # Frames are read in blocks, since opening a long file takes a while.
+
+
+def frame_of(stack: Picture, frame: int) -> Picture:
+    """Take the first axis, besides any of channels, for time."""
+    pixels, axis, _ = stack
+    if isinstance(axis, int):
+        pixels, axis = np.moveaxis(pixels, axis, -1), -1
+    return stack._replace(pixels=pixels[frame], channel_axis=axis)
 
 
 class Series(ExitStack):
@@ -37,10 +47,12 @@ class Series(ExitStack):
         start, block = self._blocks.get(key := (path, *options.items()), (0, []))
         if frame >= start + len(block):
             start, block = self._blocks[key] = frame, self._block(frame, block, path, options)
-        return block[frame - start]
+        picture = block[frame - start]
+        is_small = math.prod(self.shape) <= options["chunked_above"]
+        return picture._replace(pixels=computed(picture.pixels)) if is_small else picture
 
     def append(self, path: Path, frame: HostOrDask, write: Callable[..., None]) -> None:
-        """Keep a frame of the output `path`, which `finish` writes by ``write(frames, timing=)``."""
+        """Keep a frame of `path`, which `finish` writes by ``write(frames, timing=)``."""
         if path not in self._outputs:
             spool = Spool(path.resolve().parent, (self.timing.frames, *frame.shape), frame.dtype)
             self.callback(spool.close)
@@ -63,9 +75,12 @@ class Series(ExitStack):
         frames = self.timing.frames
         if (own := self.once(metadata.contents_of, path).timing.frames) == 1:
             still = read_picture(path, **options)
-            if still.pixels.shape[: 1 + len(self.shape)] != (frames, *self.shape):
+            sides = list(still.pixels.shape)
+            if isinstance(still.channel_axis, int):
+                del sides[still.channel_axis]
+            if sides[: 1 + len(self.shape)] != [frames, *self.shape]:
                 return [still] * frames
-            return [still._replace(pixels=each) for each in still.pixels]  # It names no axes.
+            return [frame_of(still, at) for at in range(frames)]  # It does not name its time.
         if own != frames:
             raise ValueError(f"{path} has {own} frames, and needs {frames}")
         is_small = previous and not is_dask(previous[0].pixels)

@@ -23,11 +23,11 @@ class ObjectTable:
         self.path = path
         self._parts: list[tuple[str, dict[str, HostArray]]] = []
 
-    def add(self, job: Job, found: "Measurements[Any]") -> None:
+    def add(self, job: Job, columns: dict[str, HostArray]) -> None:
         source = str(job.source)
         name = f"./{source}" if source.startswith(_FORMULA_SIGNS) else source  # For spreadsheets.
-        file = np.broadcast_to(np.array(name, object), len(found.label))
-        self._parts.append((source, {"file": file} | rows_of(job, found, job.contents.channels)))
+        file = np.broadcast_to(np.array(name, object), len(columns["label"]))
+        self._parts.append((source, {"file": file} | columns))
 
     def write(self, finished: Collection[str]) -> int:
         """Write the rows of the inputs that were `finished`, and return their number."""
@@ -54,6 +54,14 @@ def rows_of(
             name = f"ch{name}" if name.isdecimal() else name  # A wavelength is no index.
             renamed |= {each + number: f"{each}_{name}" for each in _INTENSITIES}
     return columns | {renamed.get(name, name): each for name, each in found.to_dict().items()}
+
+
+def tagged(columns: dict[str, HostArray], tag: str) -> dict[str, HostArray]:
+    """Return the columns, with the name of their channel's file after each intensity's."""
+    return {
+        f"{name}_{tag}" if name.partition("_")[0] in _INTENSITIES else name: each
+        for name, each in columns.items()
+    }
 
 
 def _apart(columns: dict[str, HostArray]) -> dict[str, HostArray]:

@@ -73,6 +73,7 @@ def plan(
     also_read: Iterable[Path | None],
     shared: Sequence[Output] = (),
     is_recursive: bool = False,
+    choose: Callable[[list[Path]], list[Path]] = list,
 ) -> list[Job]:
     """Pair each input with its outputs. For a batch the outputs are folders, which are made.
 
@@ -86,7 +87,10 @@ def plan(
         for file in _pictures_at(path, skipped, is_recursive):
             folder = Path() if file == path else file.parent.relative_to(top)
             listed[_real(file.parent), file.name] = Job(file, given, folder=folder)
-    found = list(listed.values())
+    read = [job.source for job in listed.values()]
+    if len(chosen := set(choose(read))) < len(read):
+        remark(f"segmenting {len(chosen)} of {len(read)} files")
+    found = [job for job in listed.values() if job.source in chosen]
     folders = {
         role: (path, outputs[role])
         for role, path in given.items()
@@ -96,7 +100,6 @@ def plan(
         if formats.suffix(path) in output.suffixes and not is_folder(path):
             raise ValueError(f"cannot write {path}: several inputs need a folder, not a file name")
     others = [path for path in also_read if path is not None]
-    read = [job.source for job in found]
     read += [file for path in others for file in _pictures_at(path, skipped)]
     derived = list(_outputs_in_folders(found, folders, read))
     jobs = [job._replace(outputs=given | own) for job, own in zip(found, derived, strict=True)]

@@ -11,17 +11,19 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Option
 
-import gpuseg
-from gpuseg.backend import is_dask
+from gpuseg import regions
+from gpuseg.backend import HostArray, is_dask
 from gpuseg.cli import companions, console, options, previews
 from gpuseg.cli.batches import Batch, with_spacing
-from gpuseg.cli.object_table import ObjectTable
+from gpuseg.cli.channel_files import ChannelFiles
+from gpuseg.cli.object_table import ObjectTable, rows_of, tagged
 from gpuseg.cli.paths import Job, Output
 from gpuseg.cli.pipeline import Summary, Write
 from gpuseg.imaging.inputs import find_layout
 from gpuseg.io import formats, metadata, units
 from gpuseg.io.array_writers import write_tiff
 from gpuseg.io.lazy import HostOrDask
+from gpuseg.io.pictures import Picture
 from gpuseg.io.writing import ARRAY_SUFFIXES, LABEL_SUFFIXES, PICTURE_SUFFIXES, write_picture
 from gpuseg.parameters.declaration import declaration_of
 
@@ -43,6 +45,14 @@ class Segmenting:
     start_label: Annotated[int, Option(help="The first label. Masked pixels get one less.")] = 1
     channel: Annotated[
         str | None, Option(help="Segment only this channel: its name, or its number from 0.")
+    ] = None
+    channel_files: Annotated[
+        str | None,
+        Option(
+            metavar="w1,w2",
+            help="For a file to each channel: the parts of their names that differ. The first is "
+            "segmented, and --table measures them all.",
+        ),
     ] = None
     table: Annotated[
         Path | None, Option(help="Also measure every input's regions and channels, in one CSV.")
@@ -66,8 +76,10 @@ class Segmenting:
     ) -> None:
         """Run `segment` on each input. `own` is the options of `method`."""
         table = None if self.table is None else ObjectTable(self.table)
+        channels = None if self.channel_files is None else ChannelFiles(self.channel_files)
 
         def work(job: Job, image: HostOrDask, reading: dict[str, Any]) -> Write:
+            files = {} if channels is None else channels.of(job.source)
             shape, axis = find_layout(image, reading["channel_axis"], "image")
             if self.channel is not None:
                 image = _one_channel(image, axis, self.channel, job.contents.channels)
@@ -91,7 +103,7 @@ class Segmenting:
                 arguments = with_spacing(arguments, job.place, len(shape))
             labels, (words, facts) = segment(job, image, arguments)
             if table is not None:
-                table.add(job, self._measured(job, labels, own.get("spacing"), batch.device))
+                table.add(job, self._rows(batch, job, labels, own.get("spacing"), files))
 
             def write() -> Summary:
                 nodata = self.start_label - 1
@@ -130,19 +142,29 @@ class Segmenting:
             timed_by=attrgetter("source"),
             table=table,
             is_recursive=method.__name__ == "objects",
+            choose=list if channels is None else channels.firsts,
         )
 
-    def _measured(
-        self, job: Job, labels: HostOrDask, spacing: Any, device: str | None
-    ) -> "gpuseg.regions.Measurements[Any]":
-        assert job.stored is not None
-        values, axis, _ = job.stored()
+    def _rows(
+        self, batch: Batch, job: Job, labels: HostOrDask, spacing: Any, files: dict[str, Path]
+    ) -> dict[str, HostArray]:
+        """Measure the input's channels, or else those in `files`."""
         is_sized = spacing is not None or (job.place and job.place.voxel and job.place.voxel.unit)
-        sizes = {"spacing": spacing, "unit": units.named(self.unit) if is_sized else None}
-        sizes = with_spacing(sizes, job.place, labels.ndim)
-        return gpuseg.regions.measure(
-            labels, values, **sizes, channel_axis=axis, start_label=self.start_label, device=device
-        )
+        given = {"spacing": spacing, "unit": units.named(self.unit) if is_sized else None}
+        given = with_spacing(given, job.place, labels.ndim)
+        given |= {"start_label": self.start_label, "device": batch.device}
+
+        def rows(picture: Picture, names: Sequence[str] = ()) -> dict[str, HostArray]:
+            values, axis, _ = picture
+            return rows_of(job, regions.measure(labels, values, channel_axis=axis, **given), names)
+
+        assert job.stored is not None
+        columns = {} if files else rows(job.stored(), job.contents.channels)
+        for tag, file in files.items():
+            path = batch.with_dataset(file)
+            picture = companions.read(path, job, is_dask(labels), batch.page, is_stored=True)
+            columns |= tagged(rows(picture), tag)
+        return columns
 
 
 def _one_channel(
@@ -163,7 +185,8 @@ def _one_channel(
 def _ending(batch: Batch, role: str, source: Path) -> str:
     """In a folder, the preview of a whole series is a TIFF stack."""
     with suppress(*console.EXPECTED_ERRORS):  # The input's own job reports these.
-        if batch.time is batch.page is None and metadata.timing_of(batch.with_dataset(source)):
+        is_whole = batch.time is batch.page is None
+        if batch.frames or (is_whole and metadata.timing_of(batch.with_dataset(source))):
             return f"{role}.tif"
     return f"{role}.png"
 

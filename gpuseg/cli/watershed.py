@@ -50,8 +50,8 @@ def watershed(
         if invert:
             image = -image if image.dtype.kind == "f" else ~image
         labels = gpuseg.watershed(image, seeds, **arguments)
-        count = np.sum(np.unique(labels) != shared.start_label - 1)
-        return labels, (f"{count} regions", {"regions": int(count)})
+        count = int(np.sum(np.unique(labels) != shared.start_label - 1))
+        return labels, (f"{count} regions", {"regions": count})
 
     shared.run(batch, gpuseg.watershed, own, segment, also_read=[markers] if markers else [])
 

@@ -1,4 +1,4 @@
-"""NPY, Zarr and HDF5: by their axes' names where they have any, and otherwise as they are stored."""
+"""NPY, Zarr and HDF5: by their axes' names where they have any, and otherwise as stored."""
 
 import base64
 import math

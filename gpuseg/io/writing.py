@@ -176,7 +176,7 @@ def write_array(
     nodata: int | None = None,
     timing: Timing | None = None,
 ) -> None:
-    """Write `array` exactly. With `timing` it begins with time, and with `has_bands` ends in channels."""
+    """Write `array` exactly. `timing` makes its first axis time, and `has_bands` its last bands."""
     suffix = check_suffix(path, LABEL_SUFFIXES)
     metadata.warn_if_lost(path, place)
     array = _validate(array, "array")
