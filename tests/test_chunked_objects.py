@@ -101,15 +101,29 @@ def test_a_slide_is_surveyed_where_it_has_objects(da, monkeypatch):
         "split mask.tif --object-size 12",
         "watershed cells.tif",
         "watershed cells.tif --markers mask.tif",
+        "watershed cells.tif --markers seeds.tif",
+        "watershed cells.tif --markers soft.tif",
     ],
 )
 def test_the_commands_work_in_chunks(da, command, line):
     image = nuclei(np.random.default_rng(0), (200, 200), 12)
     io.write_image("cells.tif", image)
     io.write_labels("mask.tif", (image > 90).astype(np.uint8))
+    io.write_labels("seeds.tif", ndimage.label(image > 90)[0], nodata=0)
+    io.write_image("soft.tif", ndimage.gaussian_filter(255.0 * (image > 90), 1).astype(np.uint8))
     said = command(f"{line} -o whole.tif").split(":")[1]
     assert command(f"{line} -o chunked.tif --chunked-above 0").split(":")[1] == said
     assert_array_equal(io.read_labels("chunked.tif"), io.read_labels("whole.tif"))
+
+
+def test_markers_are_not_loaded_whole(da, command, monkeypatch):
+    monkeypatch.delattr("gpuseg.cli.watershed._labels_in")
+    seeds = np.zeros((100, 100), np.uint16)
+    seeds[5, 5], seeds[90, 90] = 300, 7
+    io.write_image("a.tif", np.zeros_like(seeds))
+    io.write_image("seeds.tif", seeds)
+    command("watershed a.tif --markers seeds.tif -o l.npy --chunked-above 0")
+    assert_array_equal(np.load("l.npy"), gpuseg.watershed(np.zeros_like(seeds), seeds))
 
 
 def terrain(rng, seed):

@@ -42,6 +42,10 @@ def test_the_code_runs(page, command, tmp_path):
     ):
         io.write_image(name, photos.photo("chelsea"))
     io.write_image("mask.png", photos.photo("chelsea")[..., 0] > 170)
+    Path("plate").mkdir()
+    for name in "plate/A01_w1.tif", "plate/A01_w2.tif":
+        io.write_image(name, photos.photo("chelsea")[..., 0])
+    io.write_labels("film.tif", photos.photo("chelsea").T)
     alpha = mattes.soft_disc(90, 120)[2][..., None]
     io.write_image("shot.jpg", alpha * [0.6, 0.3, 0.2] + (1 - alpha) * np.array([0.1, 0.8, 0.2]))
     for line in re.findall(r"(?:^|&& )gpuseg (.*)", shell, re.MULTILINE):

@@ -89,6 +89,16 @@ def test_a_plate_as_they_come(command):
         command("objects plate/A/1/f.tif -o l.tif --channel RFP")
 
 
+def test_the_background_is_data_and_objects_are_outlined_on_it(command):
+    tifffile.imwrite("a.tif", well(3))
+    command("objects a.tif -o l.tif --overlay seen.png")
+    labels = io.read_labels("l.tif")
+    assert not np.ma.is_masked(labels)
+    is_drawn = (io.read_image("seen.png") == (255, 255, 0)).all(axis=-1)
+    assert is_drawn.sum() > 60
+    assert_array_equal(is_drawn, regions.boundaries(labels, start_label=0))
+
+
 def test_a_file_for_each_channel(command):
     Path("plate").mkdir()
     stains = np.random.default_rng(0).integers(0, 900, (2, 60, 84), np.uint16)

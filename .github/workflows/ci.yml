@@ -41,7 +41,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: pip install torch==2.13.0 -e ".[test,dask]"
+      - run: pip install torch==2.13.0 -e ".[test,dask,hdf5]"
         env:
           PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
       - run: gpuseg demo

@@ -86,8 +86,8 @@ def _drain(
     algorithm.flood(backend, graph)
     plateaus = edges.find_plateaus(backend, graph, (1.0,) * len(box))
     algorithm.cross_plateaus(backend, plateaus)
-    basins = root_values(backend, edges.parents(backend, plateaus), backend.to_device(nodes))
-    basins, above, weights = backend.all_to_host(basins, graph.levels, graph.weights)  # Waits.
+    ends = root_values(backend, edges.parents(backend, plateaus), backend.to_device(nodes))
+    basins, above, weights = backend.all_to_host(ends, graph.levels, graph.weights)  # Waits.
 
     passes = [(np.zeros(len(ports), np.int32), nodes[ports], within[ports])]
     for step, own in zip(graph.grid.steps, weights, strict=True):
@@ -231,8 +231,8 @@ def _follow(
     is_outside = _ring(tile)
     plateaus = shared.plateaus(backend, tile, links * backend.to_device(~is_outside), distances)
     parent = edges.parents(backend, plateaus)
-    roots = root_values(backend, parent, backend.xp.arange(parent.size, dtype=np.int32))
-    roots = core_on_host(backend, tile, roots)
+    positions = backend.xp.arange(parent.size, dtype=np.int32)
+    roots = core_on_host(backend, tile, root_values(backend, parent, positions))
     number_of = np.zeros(parent.size, np.int32)
     number_of[roots] = 1
     used = np.flatnonzero(number_of)

@@ -132,7 +132,7 @@ def _read_seeds(
         is_seed, labels = context.backend.all_to_host(*found)
     greatest = max(int(labels.max()), -1 - int(labels.min()))
     is_bool = np.dtype(getattr(block, "dtype", int)) == np.bool_
-    return spill_narrowed(labels.reshape(shape_of(block)), greatest), (is_seed.any(), is_bool)
+    return spill_narrowed(labels.reshape(shape_of(block)), greatest), (bool(is_seed.any()), is_bool)
 
 
 def _components(

@@ -85,8 +85,13 @@ def read_mask(given: Path, job: Job, is_chunked: bool = False) -> HostOrDask:
     return as_mask(path_of(given, job), values, axis)
 
 
+def filled(values: HostOrDask) -> HostOrDask:
+    """Return `values` with 0 where they are masked."""
+    return values.map_blocks(np.ma.filled, 0) if is_dask(values) else np.ma.filled(values, 0)
+
+
 def as_mask(path: Path, values: HostOrDask, axis: Any) -> HostOrDask:
-    values = values.map_blocks(np.ma.filled, 0) if is_dask(values) else np.ma.filled(values, 0)
+    values = filled(values)
     if axis == -1:
         values = values.max(axis=-1)
     if formats.suffix(path) in formats.JPEG:  # Its ringing leaves black above 0 beside an edge.

@@ -87,6 +87,6 @@ class Series(ExitStack):
         count = min(_BLOCK_BYTES // previous[0].pixels.nbytes, frames - frame) if is_small else 1
         if count < 2:
             return [read_picture(path, time=frame, **options)]
-        in_memory = options | {"chunked_above": math.inf}
+        in_memory: dict[str, Any] = options | {"chunked_above": math.inf}
         block = read_picture(path, time=frame, frames=count, **in_memory)
         return [previous[0]._replace(pixels=each) for each in block.pixels]

@@ -46,9 +46,9 @@ def rows_of(
     columns = {"frame": np.full(len(found.label), frame)}
     if job.frame is not None and interval:
         columns["time_s"] = np.full(len(found.label), float(f"{frame * interval:.12g}"))
-    bands = np.shape(found.mean)[1:]
+    bands = () if found.mean is None else found.mean.shape[1:]
     numbers = [f"_{i}" for i in range(*bands)] if bands else [""]
-    renamed = {}
+    renamed: dict[str, str] = {}
     if len(set(filter(None, names))) == len(names) == len(numbers):
         for number, name in zip(numbers, names, strict=True):
             name = f"ch{name}" if name.isdecimal() else name  # A wavelength is no index.

@@ -75,6 +75,7 @@ class Segmenting:
         **more: Output,
     ) -> None:
         """Run `segment` on each input. `own` is the options of `method`."""
+        has_background = _finds_objects(method)  # It is data, and objects are outlined on it.
         table = None if self.table is None else ObjectTable(self.table)
         channels = None if self.channel_files is None else ChannelFiles(self.channel_files)
 
@@ -106,13 +107,13 @@ class Segmenting:
                 table.add(job, self._rows(batch, job, labels, own.get("spacing"), files))
 
             def write() -> Summary:
-                nodata = self.start_label - 1
-                job.write("output", labels, nodata=nodata)
+                below = self.start_label - 1
+                job.write("output", labels, nodata=None if has_background else below)
                 if previewed:
                     rgb = previews.as_rgb8(
                         image, reading["channel_axis"], reading["data_range"], mask
                     )
-                    ids = previews.ids_of(labels, nodata)
+                    ids = labels - below if has_background else previews.ids_of(labels, below)
                     for role in previewed:
                         preview = _PREVIEWS[role](ids, rgb)
                         if job.series is None:
@@ -141,7 +142,7 @@ class Segmenting:
             keeps_rgb=self.channel is not None or getattr(own.get("merger"), "bands", 1) > 1,
             timed_by=attrgetter("source"),
             table=table,
-            is_recursive=method.__name__ == "objects",
+            is_recursive=has_background,
             choose=list if channels is None else channels.firsts,
         )
 
@@ -165,6 +166,10 @@ class Segmenting:
             picture = companions.read(path, job, is_dask(labels), batch.page, is_stored=True)
             columns |= tagged(rows(picture), tag)
         return columns
+
+
+def _finds_objects(method: Callable[..., Any]) -> bool:
+    return method.__name__ == "objects"
 
 
 def _one_channel(
@@ -193,7 +198,7 @@ def _ending(batch: Batch, role: str, source: Path) -> str:
 
 def command_for(method: Callable[..., Any]) -> Callable[..., None]:
     """Return the command of a method that returns labels."""
-    things = "objects" if method.__name__ == "objects" else "regions"
+    things = "objects" if _finds_objects(method) else "regions"
 
     @options.with_options_of(method)
     def command(batch: Batch, shared: Segmenting, own: dict[str, Any]) -> None:

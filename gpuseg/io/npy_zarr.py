@@ -37,8 +37,8 @@ def read(path: Path, selection: Selection) -> Picture:
     path = _array_at(path.absolute(), selection.level)
     array = _open_zarr(path)
     reader = lazy.WindowReader(path, array.shape, np.dtype(array.dtype), _read_zarr)
-    stored = StoredArray(reader, _axes(path, array), array.chunks)
-    return _read(stored, _nodata(path, array), selection)
+    named = StoredArray(reader, _axes(path, array), array.chunks)
+    return _read(named, _nodata(path, array), selection)
 
 
 def _read(stored: StoredArray, nodata: tuple[float, ...], selection: Selection) -> Picture:

@@ -47,7 +47,7 @@ def write_rows(path: Path, parts: Sequence[Mapping[str, HostArray]]) -> None:
         for before, name in zip((None, *headings), headings, strict=False):
             if name not in names:
                 names.insert(0 if before is None else names.index(before) + 1, name)
-    text = {"newline": "", "encoding": "utf-8", "errors": "backslashreplace"}
+    text: dict[str, Any] = {"newline": "", "encoding": "utf-8", "errors": "backslashreplace"}
     with replacing_file(path) as new, new.open("w", **text) as file:
         writer = csv.writer(file)
         writer.writerow(names)
