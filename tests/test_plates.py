@@ -55,7 +55,8 @@ def column(rows, name, file=""):
     return [float(row[name]) for row in rows if row.get("file", "").endswith(file)]
 
 
-def test_a_plate_as_they_come(command):
+def test_a_plate_as_they_come(command, monkeypatch):
+    monkeypatch.setattr("gpuseg.io.tables._ROWS_AT_ONCE", 2)
     stain = np.random.default_rng(1).integers(0, 900, (60, 84), np.uint16)
     save_ome("plate/A/1/f.tif", np.stack([well(5), stain]), "CYX", names=["DAPI", "GFP"])
     save_ome("plate/A/2/f.tif", np.stack([stain, well(3)]), "CYX", 500, "nm", ["GFP", "DAPI"])

@@ -17,6 +17,7 @@ from gpuseg.io.writing import check_suffix
 if TYPE_CHECKING:
     from gpuseg.regions import Measurements, Proposals
 
+_ROWS_AT_ONCE = 10_000  # As Python numbers, a slide's millions would take gigabytes.
 TABLE_SUFFIXES = (".csv",)
 
 
@@ -52,8 +53,10 @@ def write_rows(path: Path, parts: Sequence[Mapping[str, HostArray]]) -> None:
         writer = csv.writer(file)
         writer.writerow(names)
         for part in parts:
-            cells = (_cells(part[name]) if name in part else repeat(None) for name in names)
-            writer.writerows(zip(*cells, strict=False))
+            for start in range(0, max(map(len, part.values())), _ROWS_AT_ONCE):
+                rows = {name: each[start : start + _ROWS_AT_ONCE] for name, each in part.items()}
+                cells = (_cells(rows[name]) if name in rows else repeat(None) for name in names)
+                writer.writerows(zip(*cells, strict=False))
 
 
 def _cells(column: HostArray) -> list[Any]:
