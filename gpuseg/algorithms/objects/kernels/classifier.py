@@ -7,6 +7,7 @@ auto-context. ``python -m training --only objects`` fits the weights in ``classi
 
 from functools import cache
 from importlib import resources
+from typing import TypeAlias
 
 import numpy as np
 
@@ -50,11 +51,13 @@ CEILING = 256.0
 SURE = 0.004  # With less of the inside anywhere near, a pixel needs no second pass.
 TINY = 1e-12
 
+Weights: TypeAlias = dict[str, HostArray]  # Of each network, by name.
+
 _cuda = CudaFile(__file__, Shape, constants_in(vars()), LOG2_E=simd.LOG2_E)
 
 
 @cache
-def shipped() -> dict[str, HostArray]:
+def shipped() -> Weights:
     with resources.files(__package__).joinpath("classifier.npz").open("rb") as file:
         return dict(np.load(file))
 
@@ -92,8 +95,12 @@ def classify(
     out: DeviceArray,
     context: DeviceArray | None = None,
     record: DeviceArray | None = None,
+    stride: int = 1,
 ) -> DeviceArray:
-    """Fill `out` with the network's first few outputs, from 0 to 1. `record` gets its inputs."""
+    """Fill `out` with the network's first few outputs, from 0 to 1. `record` gets its inputs.
+
+    Only rows a `stride` apart are read, and the others get 0.
+    """
     shape = Shape.of(planes.shape[1:])
     backend.launch(
         classify_pixels,
@@ -102,6 +109,7 @@ def classify(
         context=None if context is None else context.reshape(-1),
         shape=shape,
         weights=backend.constant(weights),
+        stride=stride,
         wanted=len(out),
         out=out.reshape(-1),
         record=None if record is None else record.reshape(-1),
@@ -167,6 +175,7 @@ def classify_pixels(
     context: EmptyIfAbsent,
     shape: Shape,
     weights: HostArray,
+    stride: int,
     wanted: int,
     out: HostArray,
     record: EmptyIfAbsent,
@@ -180,9 +189,10 @@ def classify_pixels(
     for item in range(start, stop):
         row, x = lanes_origin(item, shape.width)
         at, count = row * shape.width + x, shape.width - x
-        is_open = simd.splat(1) > 0
+        is_open = simd.splat(row % stride) < 1
         if len(context):
-            is_open = load_part(context, (CONTEXT_SCALES - 1) * size + at, 0, count) > SURE
+            near = load_part(context, (CONTEXT_SCALES - 1) * size + at, 0, count)
+            is_open = is_open & (near > SURE)
         if simd.any_lane(is_open):
             _describe(planes, shape, row, x, room)
             for i in range(len(context) // size):
