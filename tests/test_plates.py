@@ -77,7 +77,7 @@ def test_a_plate_as_they_come(command, monkeypatch):
         assert column(rows, f"area_{unit}", name) == [each.area * pixel for each in found]
         assert min(column(rows, "mean_DAPI", name)) > 1500
     assert [row["area_nm2"] for row in rows[:5]] == [""] * 5
-    assert [row["touches_border"] for row in rows].count("True") == 1
+    assert [row["touches_border"] for row in rows].count("1") == 1
 
     Path("plate/B/cut.tif").unlink()
     printed = command("objects plate -o again --table all.csv --channel DAPI --unit um")

@@ -60,6 +60,8 @@ def write_rows(path: Path, parts: Sequence[Mapping[str, HostArray]]) -> None:
 
 
 def _cells(column: HostArray) -> list[Any]:
+    if column.dtype == bool:  # As 0 and 1, so that a table of numbers stays one.
+        column = column.astype(np.uint8)
     return (_with_missing(column) if (column != column).any() else column).tolist()
 
 
