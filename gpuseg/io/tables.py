@@ -2,6 +2,8 @@
 
 import csv
 import sys
+from collections.abc import Mapping, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +17,7 @@ from gpuseg.io.writing import check_suffix
 if TYPE_CHECKING:
     from gpuseg.regions import Measurements, Proposals
 
+_ROWS_AT_ONCE = 10_000  # As Python numbers, a slide's millions would take gigabytes.
 TABLE_SUFFIXES = (".csv",)
 
 
@@ -35,12 +38,31 @@ def write_table(path: PathLike, table: "Measurements[Any] | Proposals[Any]") -> 
             f"table must come from measure or proposals, not be a {type(table).__name__}"
         )
     check_suffix(path := Path(path), TABLE_SUFFIXES)
-    columns = table.to_dict()
-    with replacing_file(path) as new, new.open("w", newline="", encoding="utf-8") as file:
+    write_rows(path, [table.to_dict()])
+
+
+def write_rows(path: Path, parts: Sequence[Mapping[str, HostArray]]) -> None:
+    """Write the parts one below another. Cells are empty in a column that their part lacks."""
+    names: list[str] = []
+    for headings in dict.fromkeys(map(tuple, parts)):
+        for before, name in zip((None, *headings), headings, strict=False):
+            if name not in names:
+                names.insert(0 if before is None else names.index(before) + 1, name)
+    text: dict[str, Any] = {"newline": "", "encoding": "utf-8", "errors": "backslashreplace"}
+    with replacing_file(path) as new, new.open("w", **text) as file:
         writer = csv.writer(file)
-        writer.writerow(columns)
-        cells = (_with_missing(column).tolist() for column in columns.values())
-        writer.writerows(zip(*cells, strict=True))
+        writer.writerow(names)
+        for part in parts:
+            for start in range(0, max(map(len, part.values())), _ROWS_AT_ONCE):
+                rows = {name: each[start : start + _ROWS_AT_ONCE] for name, each in part.items()}
+                cells = (_cells(rows[name]) if name in rows else repeat(None) for name in names)
+                writer.writerows(zip(*cells, strict=False))
+
+
+def _cells(column: HostArray) -> list[Any]:
+    if column.dtype == bool:  # As 0 and 1, so that a table of numbers stays one.
+        column = column.astype(np.uint8)
+    return (_with_missing(column) if (column != column).any() else column).tolist()
 
 
 def fields_of(table: Any, label: HostArray) -> dict[str, HostArray]:
