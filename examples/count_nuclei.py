@@ -1,18 +1,15 @@
 """Count the nuclei in stained tissue: nuclei.csv and nuclei.png."""
 
-import numpy as np
 import skimage.data
-from scipy import ndimage
-from skimage import color, filters
+from skimage import color
 
+import gpuseg
 from gpuseg import io, regions
 
 tissue = skimage.data.immunohistochemistry()
-stain = filters.gaussian(color.rgb2hed(tissue)[..., 0], 1.5)  # Haematoxylin.
-is_stained = stain > np.maximum(filters.threshold_otsu(stain), filters.gaussian(stain, 8))
-mask = ndimage.binary_opening(is_stained, iterations=2)
+stain = color.rgb2hed(tissue)[..., 0]  # Haematoxylin, without the brown stain over it.
 
-nuclei = regions.split(mask, object_size=14)
+nuclei = gpuseg.objects(stain)
 table = regions.measure(nuclei, stain)
 
 io.write_table("nuclei.csv", table)

@@ -74,12 +74,16 @@ def volume(rng):
     return case._replace(picture=blobs.degraded(rng, case.picture, size, 1), signs=np.ones(1))
 
 
+def blank(rng):
+    shape = rng.integers(60, 400, 2)
+    return _described(blobs.blank(rng, tuple(shape)), np.zeros(shape, np.int32))
+
+
 def draw(rng, across):
     """Return a real or a made-up picture, often with flaws added. A real one is cropped."""
     kind = rng.choice(list(SHARES), p=list(SHARES.values()))
     if kind == "blank":
-        shape = rng.integers(60, 300, 2)
-        return _described(blobs.blank(rng, tuple(shape)), np.zeros(shape, np.int32))
+        return blank(rng)
     if kind == "made up":
         size = log_uniform(rng, 6, 50)
         case = _described(*blobs.blobs(rng, (int(np.clip(6 * size, 96, 220)),) * 2, size))
@@ -96,5 +100,8 @@ def draw(rng, across):
     if kind == "made up" or rng.random() < (0.5 if case.truth.size < 200_000 else 0.15):
         contrast = 1 if kind == "made up" else abs(_contrasts(*case[:2])).max()
         case = case._replace(picture=blobs.degraded(rng, case.picture, case.size, contrast))
+    if rng.random() < 0.12:
+        levels = case.picture * rng.uniform(60, 200) / np.ptp(case.picture)
+        case = case._replace(picture=blobs.compressed(rng, levels))
     sign = rng.choice([-1, 1])
     return case._replace(picture=np.float32(sign * case.picture), signs=sign * case.signs)

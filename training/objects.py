@@ -1,7 +1,7 @@
 """Fit the object counter's four networks in turn: the survey's, each pass's, and the parting's."""
 
 from importlib import resources
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -173,6 +173,7 @@ def train(seed):
     rng = np.random.default_rng(seed)
     with CpuBackend() as backend:
         cases = (object_cases.draw(rng, rng.choice([9, 25])) for _ in range(CASES))
+        cases = chain(cases, (object_cases.blank(rng) for _ in range(CASES // 6)))
         fitted = {"survey": fit([survey_examples(rng, backend, case) for case in cases], seed)}
 
         copies, stacks = [], []

@@ -1,6 +1,9 @@
 """Made-up pictures of bright things to count, and the flaws that a camera adds to any picture."""
 
+import io
+
 import numpy as np
+from PIL import Image
 from scipy import ndimage
 from skimage import segmentation
 
@@ -104,10 +107,20 @@ def blank(rng, shape):
     y, x = np.indices(shape) / np.max(shape) - rng.uniform(0.3, 0.7, (2, 1, 1))
     light = _sometimes(rng, 0.5, 0, 1) * np.exp(-(y**2 + x**2) * log_uniform(rng, 1, 6))
     light += _sometimes(rng, 0.6, 0, 0.3) * field(
-        rng, shape, max(shape) * log_uniform(rng, 0.06, 0.4)
+        rng, shape, max(shape) * log_uniform(rng, 0.08, 0.4)
     )
     picture = noise + light * log_uniform(rng, 1, 100)
+    if rng.random() < 0.4:
+        tints = rng.standard_normal((*shape, 3)) * rng.uniform(0, 1)
+        return compressed(rng, (picture[..., None] + tints) * log_uniform(rng, 0.4, 8))
     return np.round(picture * log_uniform(rng, 0.2, 20))
+
+
+def compressed(rng, levels):
+    """Return a picture in 8-bit levels, around any mean, as JPEG keeps it."""
+    file, levels = io.BytesIO(), np.squeeze(levels - levels.mean() + 128).clip(0, 255)
+    Image.fromarray(np.uint8(levels)).save(file, "JPEG", quality=int(rng.uniform(25, 90)))
+    return np.float32(Image.open(file)).reshape(*levels.shape[:2], -1)
 
 
 def degraded(rng, picture, diameter, contrast):

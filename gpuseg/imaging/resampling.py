@@ -1,6 +1,7 @@
 """Resampling by any factor, one axis at a time."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -38,16 +39,20 @@ class Axis(NamedTuple):
 def resample(backend: Backend, values: DeviceArray, axes: tuple[Axis, ...]) -> DeviceArray:
     """Resample the last axes of float32 `values`: by area to shrink, and linearly to enlarge."""
     for number, axis in enumerate(axes, values.ndim - len(axes)):
-        if axis.factor == 1:
-            continue
-        span = max(axis.factor, 1)
-        lows = (axis.edges[:-1] + (axis.factor - span) / 2).clip(0.5 - span, axis.length - 0.5)
-        width = min(math.ceil(span) + 1, axis.length)
-        firsts = np.floor(lows).clip(0, axis.length - width)
-        starts = (firsts - lows)[:, None] + np.arange(width)
-        taps = (np.minimum(starts + 1, span) - np.maximum(starts, 0)).clip(0)
-        values = combine(backend, values, number, firsts, taps / taps.sum(axis=1, keepdims=True))
+        if axis.factor != 1:
+            values = combine(backend, values, number, *_taps(axis))
     return values
+
+
+@lru_cache
+def _taps(axis: Axis) -> tuple[HostArray, HostArray]:
+    span = max(axis.factor, 1)
+    lows = (axis.edges[:-1] + (axis.factor - span) / 2).clip(0.5 - span, axis.length - 0.5)
+    width = min(math.ceil(span) + 1, axis.length)
+    firsts = np.floor(lows).clip(0, axis.length - width)
+    starts = (firsts - lows)[:, None] + np.arange(width)
+    taps = (np.minimum(starts + 1, span) - np.maximum(starts, 0)).clip(0)
+    return firsts, taps / taps.sum(axis=1, keepdims=True)
 
 
 def combine(

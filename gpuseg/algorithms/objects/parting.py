@@ -72,19 +72,26 @@ def candidates(backend: Backend, grey: DeviceArray, maps: DeviceArray) -> Candid
     )
     contact = around - 2 * trees.summed(parent, seams)
     at_border = ((boxes == 0) | (boxes == (0,) * grey.ndim + grey.shape)).any(axis=1)
-    peak, at_border = trees.greatest(parent, np.column_stack([heights, at_border])).T
+    peak, at_border = _rows(trees.greatest(parent, np.column_stack([heights, at_border])))
     features = _shapes(within[:, 0], moments, free[:, 0] + contact[:, 0], grey.ndim)
-    features |= _looks(within, free, contact, seams) | {"peak": peak, "at_border": at_border}
+    features |= _looks(*map(_rows, (within, free, contact, seams)))
+    features |= {"peak": peak, "at_border": at_border}
     return Candidates(basins, parent, features | _relatives(parent, features))
+
+
+def _rows(table: HostArray) -> HostArray:
+    """Return the columns of a table of nodes, in the form that is quickest to work on."""
+    return table.T.astype(np.float32, order="C")
 
 
 def _shapes(
     area: HostArray, moments: HostArray, perimeter: HostArray, ndim: int
 ) -> dict[str, HostArray]:
     """Compare each node with a ball, and with the ellipsoid of its moments."""
-    means = moments.T / area
+    means = np.divide(moments.T, area, order="C")
     z, y, x = means[:3]
-    zz, zy, zx, yy, yx, xx = means[3:] - [z * z, z * y, z * x, y * y, y * x, x * x]
+    means[3:] -= z * z, z * y, z * x, y * y, y * x, x * x
+    (zz, zy, zx, yy, yx, xx), area = _rows(means[3:].T), area.astype(np.float32)
     zz, yy, xx = zz + 1 / 12, yy + 1 / 12, xx + 1 / 12  # A pixel's own variance.
     determinant, trace = yy * xx - yx * yx, yy + xx
     if ndim == 3:
@@ -106,9 +113,9 @@ def _looks(
     within: HostArray, free: HostArray, contact: HostArray, seams: HostArray
 ) -> dict[str, HostArray]:
     """Describe the inside, and three boundaries: with the backdrop, with others, and the seam."""
-    inside, core, mean, square = within[:, 1:].T / within[:, 0]
+    inside, core, mean, square = within[1:] / within[0]
     outline = free + contact
-    contrast = abs(mean - outline[:, 2] / outline[:, 0].clip(1)) + 0.02
+    contrast = abs(mean - outline[2] / outline[0].clip(1)) + 0.02
     features = {
         "inside": np.log(1.01 - inside),
         "core": core,
@@ -116,27 +123,27 @@ def _looks(
         "texture": (np.sqrt((square - mean**2).clip(0)) / contrast).clip(max=4),
     }
     for name, sums in {"free": free, "contact": contact, "seam": seams}.items():
-        length = sums[:, 0].clip(1)
+        length = sums[0].clip(1)
         features |= {
-            f"{name}_share": (sums[:, 0] / outline[:, 0].clip(1)).clip(max=1),
-            f"{name}_core": sums[:, 1] / length,
-            f"{name}_drop": ((mean * sums[:, 0] - sums[:, 2]) / length / contrast).clip(-3, 3),
-            f"{name}_step": (sums[:, 3] / length / contrast).clip(max=4),
+            f"{name}_share": (sums[0] / outline[0].clip(1)).clip(max=1),
+            f"{name}_core": sums[1] / length,
+            f"{name}_drop": ((mean * sums[0] - sums[2]) / length / contrast).clip(-3, 3),
+            f"{name}_step": (sums[3] / length / contrast).clip(max=4),
         }
     return features
 
 
 def _relatives(parent: HostArray, features: dict[str, HostArray]) -> dict[str, HostArray]:
     """Tell how each node differs from its parent, and from its two children."""
-    nodes = np.arange(len(parent))
-    children = np.flatnonzero(parent >= 0)
-    children = children[np.argsort(features["radius"][children], kind="stable")]
-    above, smaller, larger = np.where(parent < 0, nodes, parent), nodes.copy(), nodes.copy()
-    larger[parent[children]], smaller[parent[children[::-1]]] = children, children[::-1]
+    nodes, children = np.arange(len(parent)), np.flatnonzero(parent >= 0)
+    above, one, other = np.where(parent < 0, nodes, parent), nodes.copy(), nodes.copy()
+    other[parent[children]], one[parent[children[::-1]]] = children, children[::-1]
+    is_smaller = features["radius"][one] <= features["radius"][other]
+    smaller, larger = np.where(is_smaller, one, other), np.where(is_smaller, other, one)
     found = {"is_root": parent < 0, "is_leaf": larger == nodes}
     for relative, at in {"parent": above, "smaller": smaller, "larger": larger}.items():
         for name in "radius", "elongation", "hollowness", "peak":
-            found[f"{relative}_{name}"] = features[name][at] - features[name]
+            found[f"{relative}_{name}"] = features[name].take(at) - features[name]
     for name in "seam_share", "seam_core", "seam_drop":
         found[f"parent_{name}"] = features[name][above] * (parent >= 0)
     return found

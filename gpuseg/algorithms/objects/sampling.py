@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +38,7 @@ def _pyramid(backend: Backend, light: Light, steps: tuple[float, ...]) -> Iterat
         side, now = 2 * side, now * factors
 
 
+@lru_cache
 def _spans(length: int) -> HostArray:
     """Return the pixels of each of the tiles that cover an axis. A short one repeats its last."""
     starts = np.linspace(0, max(length - SIDE, 0), ceil_div(length, SIDE)).astype(np.int32)
@@ -44,40 +46,48 @@ def _spans(length: int) -> HostArray:
 
 
 def _busyness(backend: Backend, level: Light) -> DeviceArray:
-    """Return the range of each tile's intensities, by slice, row and column."""
-    values = level.planes
-    for axis in (2, 3):
-        spans = _spans(values.shape[axis])[:, ::_STRIDE]
-        values = values.take(backend.xp.asarray(spans.ravel()), axis=axis)
-    tiles = values.reshape(*values.shape[:2], -1, spans.shape[1], values.shape[3])
-    ends = (each(axis=3).reshape(*tiles.shape[:3], *spans.shape) for each in (tiles.max, tiles.min))
-    return (next(ends).max(axis=-1) - next(ends).min(axis=-1)).max(axis=0)
+    """Return the greatest range of a channel in each tile, by slice, row and column."""
+    channels, depth, height, width = level.planes.shape
+    rows, columns = (_spans(length)[:, ::_STRIDE] for length in (height, width))
+    if depth == len(rows) == len(columns) == 1:
+        return backend.xp.zeros((1, 1, 1), np.float32)
+    at = backend.constant(rows * width)[:, None, :, None] + backend.constant(columns)[:, None]
+    values = level.planes.reshape(channels, depth, -1).take(at.reshape(*at.shape[:2], -1), axis=2)
+    return (values.max(axis=-1) - values.min(axis=-1)).max(axis=0)
+
+
+@lru_cache
+def _strata(tiles: int, count: int) -> tuple[HostArray, HostArray]:
+    """Return some ranks, and how many tiles each stands for. Most are near the top."""
+    count = min(count, tiles)
+    ends = np.arange(count) + np.geomspace(1, tiles - count + 1, count + 1)[1:].round()
+    sizes = np.diff(ends, prepend=0)
+    return (ends - sizes / 2 - 0.5).astype(int), sizes
 
 
 def sample(backend: Backend, parts: Sequence[Light], steps: tuple[float, ...]) -> Tiles:
     """Take tiles from every rank of busyness, but more from the top: a well may be nearly empty."""
-    xp = backend.xp
+    xp, has_mask = backend.xp, any(part.valid is not None for part in parts)
     levels = [(n, each) for part in parts for n, each in enumerate(_pyramid(backend, part, steps))]
     busyness = backend.all_to_host(*(_busyness(backend, each) for _, each in levels))  # Waits.
     planes, valid, rows = [], [], []
     for (number, level), busy in zip(levels, busyness, strict=True):
-        count = min(ceil_div(_TILES, len(parts)), busy.size)
-        ends = np.arange(count) + np.geomspace(1, busy.size - count + 1, count + 1)[1:].round()
-        counts = np.diff(ends, prepend=0)
-        chosen = np.argsort(-busy, axis=None, kind="stable")[(ends - counts / 2 - 0.5).astype(int)]
+        ranks, counts = _strata(busy.size, ceil_div(_TILES, len(parts)))
+        chosen = np.argsort(-busy, axis=None, kind="stable")[ranks]
         z, row, column = np.unravel_index(chosen, busy.shape)
         height, width = level.planes.shape[2:]
         y, x = _spans(height)[row], _spans(width)[column]
         at = xp.asarray((z[:, None] * height + y) * width)[:, :, None] + xp.asarray(x)[:, None]
         planes.append(level.planes.reshape(len(level.planes), -1).take(at, axis=1))
-        valid.append(xp.ones(at.shape, np.float32) if level.valid is None else level.valid.take(at))
+        if has_mask:
+            own = level.valid
+            valid.append(xp.ones(at.shape, np.float32) if own is None else own.take(at))
         sides = min(height, SIDE), min(width, SIDE)
-        counts *= height * width / math.prod(busy.shape + sides)  # Of one slice; tiles overlap.
-        rows.append(
-            np.column_stack(np.broadcast_arrays(number, counts, z, y[:, 0], x[:, 0], *sides))
-        )
-    has_mask = any(part.valid is not None for part in parts)
+        counts = (
+            counts * height * width / math.prod(busy.shape + sides)
+        )  # Of a slice. Tiles overlap.
+        rows += [(number, *each, *sides) for each in zip(counts, z, y[:, 0], x[:, 0], strict=True)]
     light = Light(xp.concatenate(planes, axis=1), xp.concatenate(valid) if has_mask else None)
-    table = np.concatenate(rows)
+    table = np.array(rows)
     whole = table.astype(int)
     return Tiles(light, whole[:, 0], table[:, 1], whole[:, 2:5], whole[:, 5:])

@@ -22,6 +22,7 @@ OCTAVES = 4  # The span of the diameters that the classifier can tell, around th
 _STRIDE = 3  # Between the rows that vote.
 _MIN_VOTE = 0.3
 _SURE_VOTE = 0.7  # With none so sure, the picture is empty.
+_FAINT = 0.04  # Of the range. JPEG leaves such blocks on blank glass, which must not outvote.
 # An object's votes grow as these powers of its chance, its diameter and its contrast.
 _CHANCE_POWER, _SIZE_POWER, _CONTRAST_POWER = 6, 0.7, 0.5
 _BINS = 4  # In an octave of diameters.
@@ -88,9 +89,10 @@ def judge(
     octave = level + misfit
     misfit = misfit.clip(np.where(level, -1, 0), np.where(level < tiles.levels.max(), 1, 0))
     chance *= (y < tiles.sides[tile, 0]) & (x < tiles.sides[tile, 1])
+    contrast = np.linalg.norm(colors, axis=0)
     votes = chance**_CHANCE_POWER * (1 - abs(misfit)) * tiles.stands_for[tile]
     votes *= np.exp2(_SIZE_POWER * octave - 2 * (octave - level))
-    votes *= np.linalg.norm(colors, axis=0) ** _CONTRAST_POWER
+    votes *= contrast ** (_CONTRAST_POWER + 2) / (contrast**2 + _FAINT**2)
     if object_size is not None:
         votes *= np.exp2(-((octave - math.log2(object_size / unit)) ** 2) * 2) + 1e-6
     if not (votes[chance > _SURE_VOTE] > 0).any():
