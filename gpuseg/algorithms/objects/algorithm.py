@@ -85,22 +85,18 @@ def working_axes(
 def insides_and_cores(
     backend: Backend, grey: DeviceArray, weights: Weights, is_solid: bool
 ) -> DeviceArray:
-    total = _maps(backend, grey.reshape(-1, *grey.shape[-2:]), weights).reshape(-1, *grey.shape)
+    maps = _maps(backend, grey.reshape(-1, *grey.shape[-2:]), weights)
     if is_solid:
         for axis in (1, 2):
             slices = arrays.contiguous(backend, backend.xp.moveaxis(grey, axis, 0))
-            total += backend.xp.moveaxis(_maps(backend, slices, weights), 1, 1 + axis)
-        total /= np.float32(3)
-        total[1] = _blurred(backend, total[1])  # Neighbouring slices disagree on where a core is.
-    return total
-
-
-def _blurred(backend: Backend, volume: DeviceArray) -> DeviceArray:
-    slices, depths = filtered(backend, volume, 1, MEAN), np.arange(len(volume))
-    above, below = (backend.xp.asarray((depths + n).clip(0, depths[-1])) for n in (-1, 1))
-    return (slices.take(above, axis=0) + slices.take(below, axis=0) + slices + slices) / np.float32(
-        4
-    )
+            maps += backend.xp.moveaxis(_maps(backend, slices, weights), 1, 1 + axis)
+        maps /= np.float32(3)
+        depths = np.arange(len(grey))
+        above, below = (backend.xp.asarray((depths + n).clip(0, depths[-1])) for n in (-1, 1))
+        maps[1] += (maps[1].take(above, axis=0) + maps[1].take(below, axis=0)) * np.float32(0.5)
+        maps[1] *= np.float32(0.5)
+    maps[1] = filtered(backend, maps[1], 1, MEAN)  # Blurred cores have fewer false peaks.
+    return maps.reshape(-1, *grey.shape)
 
 
 def _maps(backend: Backend, grey: DeviceArray, weights: Weights) -> DeviceArray:

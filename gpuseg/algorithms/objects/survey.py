@@ -21,8 +21,11 @@ SUITED = 9  # The diameter that suits a level best, in its pixels.
 OCTAVES = 4  # The span of the diameters that the classifier can tell, around that one.
 _STRIDE = 3  # Between the rows that vote.
 _MIN_VOTE = 0.3
-_SURE_VOTE = 0.7  # With none so sure, the picture is empty.
-_FAINT = 0.04  # Of the range. JPEG leaves such blocks on blank glass, which must not outvote.
+_SURE_VOTE = (
+    0.99,
+    0.85,
+)  # For a faint object and a clear one. With none so sure, a picture is empty.
+_FAINT = 0.03  # Of the range. JPEG leaves such blocks on blank glass, which must not outvote.
 # An object's votes grow as these powers of its chance, its diameter and its contrast.
 _CHANCE_POWER, _SIZE_POWER, _CONTRAST_POWER = 6, 0.7, 0.5
 _BINS = 4  # In an octave of diameters.
@@ -89,13 +92,14 @@ def judge(
     octave = level + misfit
     misfit = misfit.clip(np.where(level, -1, 0), np.where(level < tiles.levels.max(), 1, 0))
     chance *= (y < tiles.sides[tile, 0]) & (x < tiles.sides[tile, 1])
-    contrast = np.linalg.norm(colors, axis=0)
+    contrast = abs(colors).max(axis=0)
+    clarity = contrast**2 / (contrast**2 + _FAINT**2)
     votes = chance**_CHANCE_POWER * (1 - abs(misfit)) * tiles.stands_for[tile]
     votes *= np.exp2(_SIZE_POWER * octave - 2 * (octave - level))
-    votes *= contrast ** (_CONTRAST_POWER + 2) / (contrast**2 + _FAINT**2)
+    votes *= contrast**_CONTRAST_POWER * clarity
     if object_size is not None:
         votes *= np.exp2(-((octave - math.log2(object_size / unit)) ** 2) * 2) + 1e-6
-    if not (votes[chance > _SURE_VOTE] > 0).any():
+    if not (votes[chance > np.interp(clarity, (0, 1), _SURE_VOTE)] > 0).any():
         return Appearance(object_size or unit, np.empty(0))
 
     votes *= _of_the_winner(votes, is_dark * len(band) + channel, octave)
@@ -121,4 +125,6 @@ def _matched_filter(colors: HostArray, votes: HostArray, others: HostArray) -> H
     scatter = others @ others.T
     scatter += (_RIDGE * scatter.trace() + 1e-30) * np.eye(len(scatter))
     axis = np.linalg.solve(scatter, colors @ votes)
-    return axis / np.exp(np.average(np.log(abs(axis @ colors) + 1e-30), weights=votes))
+    contrasts = abs(axis @ colors)
+    contrasts = contrasts.clip(np.average(contrasts, weights=votes) / 20)
+    return np.asarray(axis / np.exp(np.average(np.log(contrasts), weights=votes)))
