@@ -19,7 +19,7 @@ SHARES = {
     "ovarian": 0.09,
     "powder": 0.02,
     "made up": 0.29,
-    "blank": 0.04,
+    "drawn": 0.04,
 }
 SETS = list(SHARES)[:-2]
 
@@ -70,6 +70,8 @@ def _chances(kind):
 
 def volume(rng):
     size = log_uniform(rng, 12, 18)
+    if rng.random() < 0.12:
+        return _described(*blobs.drawing(rng, (int(3.5 * size),) * 3, size))
     case = _described(*blobs.blobs(rng, (int(3.5 * size),) * 3, size))
     return case._replace(picture=blobs.degraded(rng, case.picture, size, 1), signs=np.ones(1))
 
@@ -82,11 +84,10 @@ def blank(rng):
 def draw(rng, across):
     """Return a real or a made-up picture, often with flaws added. A real one is cropped."""
     kind = rng.choice(list(SHARES), p=list(SHARES.values()))
-    if kind == "blank":
-        return blank(rng)
-    if kind == "made up":
+    if kind not in SETS:
         size = log_uniform(rng, 6, 50)
-        case = _described(*blobs.blobs(rng, (int(np.clip(6 * size, 96, 220)),) * 2, size))
+        make = blobs.blobs if kind == "made up" else blobs.drawing
+        case = _described(*make(rng, (int(np.clip(6 * size, 96, 220)),) * 2, size))
         case = case._replace(signs=np.ones(1))
     else:
         case = _real(kind, rng.choice(len(_chances(kind)), p=_chances(kind)))
@@ -97,7 +98,8 @@ def draw(rng, across):
         )
         box = tuple(slice(start, start + side) for start in corner)
         case = Case(*(each[box] for each in case[:3]), *case[3:])
-    if kind == "made up" or rng.random() < (0.5 if case.truth.size < 200_000 else 0.15):
+    is_degraded = kind in SETS and rng.random() < (0.5 if case.truth.size < 200_000 else 0.15)
+    if kind == "made up" or is_degraded:
         contrast = 1 if kind == "made up" else abs(_contrasts(*case[:2])).max()
         case = case._replace(picture=blobs.degraded(rng, case.picture, case.size, contrast))
     if rng.random() < 0.12:

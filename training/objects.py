@@ -115,7 +115,7 @@ def pass_examples(rng, backend, grey, targets, weights, interest, first=None):
     if first is not None:
         maps = classifier.classify(backend, planes, first, np.empty_like(targets))
         context = classifier.context_of(backend, maps)
-        interest = (interest + maps[0] * weights[0]) * (context[0, -1] > classifier.SURE)
+        interest = (interest + maps[0] * weights[0]) * (context[0, 1] > classifier.SURE)
     return _examples(rng, backend, planes, context, targets, weights, interest)
 
 
@@ -136,7 +136,7 @@ def parting_examples(backend, copy, weights):
     return np.float32(list(features.values())).T, np.float32(iou * (iou > 0.5)), np.float32(weight)
 
 
-def fit(examples, seed, units=(FIRST, SECOND, OUTPUTS), steps=STEPS):
+def fit(examples, seed, steps=STEPS):
     """Return the weights that lessen the cross-entropy, as the kernels read them."""
     torch.manual_seed(seed)
     x, targets, weights = (
@@ -145,7 +145,7 @@ def fit(examples, seed, units=(FIRST, SECOND, OUTPUTS), steps=STEPS):
     mean, spread = x[::16].mean(0), x[::16].std(0) + 1e-4
     x.sub_(mean).div_(spread)
     weights /= weights.mean()
-    layers = [torch.nn.Linear(*each) for each in pairwise((len(mean), *units))]
+    layers = [torch.nn.Linear(*each) for each in pairwise((len(mean), FIRST, SECOND, OUTPUTS))]
     model = torch.nn.Sequential(layers[0], torch.nn.ReLU(), layers[1], torch.nn.ReLU(), layers[2])
     optimizer = torch.optim.AdamW(
         model.parameters(), weight_decay=0.01, betas=(0.9, 0.99), fused=True
@@ -173,7 +173,7 @@ def train(seed):
     rng = np.random.default_rng(seed)
     with CpuBackend() as backend:
         cases = (object_cases.draw(rng, rng.choice([9, 25])) for _ in range(CASES))
-        cases = chain(cases, (object_cases.blank(rng) for _ in range(CASES // 6)))
+        cases = chain(cases, (object_cases.blank(rng) for _ in range(CASES // 5)))
         fitted = {"survey": fit([survey_examples(rng, backend, case) for case in cases], seed)}
 
         copies, stacks = [], []
@@ -188,7 +188,7 @@ def train(seed):
         for case in (object_cases.volume(rng) for _ in range(VOLUMES)):
             copies.append(working_copy(rng, backend, case, fitted["survey"]))
         examples = [parting_examples(backend, each, fitted) for each in copies]
-        fitted["parting"] = fit(examples, seed, parting.UNITS, STEPS // 3)
+        fitted["parting"] = fit(examples, seed, 2 * STEPS // 3)
         save(backend, fitted, seed)
 
 

@@ -14,7 +14,11 @@ def _scattered(rng, shape, diameter):
     """Return the labels of ellipsoids, rods or lumps, and each pixel's share of the radius."""
     labels, radial = np.zeros(shape, np.int32), np.full(shape, 9, np.float32)
     spread, longest = log_uniform(rng, 0.05, 0.6), log_uniform(rng, 1.05, 4.5)
-    lumpy, power, overlap = rng.uniform(0, 0.3) ** 2, rng.choice([2, 2, 2, 3]), rng.uniform(0, 0.2)
+    lumpy, power, overlap = (
+        rng.uniform(0, 0.3) ** 2,
+        rng.choice([1.3, 2, 2, 2, 2, 3, 6]),
+        rng.uniform(0, 0.2),
+    )
     density = log_uniform(rng, 0.03, 3)
     if rng.random() < 0.12:  # Packed.
         density, overlap, longest = 5, rng.uniform(0.2, 0.45), longest**0.5
@@ -85,6 +89,14 @@ def blobs(rng, shape, diameter):
     return ndimage.gaussian_filter(
         picture, max(diameter * log_uniform(rng, 0.01, 0.09), 0.5)
     ), labels
+
+
+def drawing(rng, shape, diameter):
+    """Return objects as a mask or a clean drawing has them, and their labels."""
+    labels = _scattered(rng, shape, diameter)[0]
+    levels = np.exp(rng.normal(0, _sometimes(rng, 0.5, 0, 0.6), labels.max() + 1))[labels]
+    picture = ndimage.gaussian_filter(levels * (labels > 0), _sometimes(rng, 0.4, 0, 1))
+    return picture + rng.normal(0, _sometimes(rng, 0.6, 0, 0.3) ** 2, shape), labels
 
 
 def _clutter(rng, shape, diameter):

@@ -2,22 +2,24 @@
 
 import numpy as np
 
-from gpuseg.backend import HostArray, jit, simd
+from gpuseg.backend import HostArray, f32, inline, jit, simd
 from gpuseg.backend.simd import LANES, fma, load, splat, store
 
 
-def apply(weights: HostArray, units: tuple[int, ...], values: HostArray) -> HostArray:
-    """Run a network on the host. `values` and the result have a row for each unit."""
-    for number, count in enumerate(units):
-        own, weights = np.split(weights, [(len(values) + 1) * count])
-        rows = own.reshape(-1, count)
-        values = rows[:-1].T @ (np.maximum(values, 0) if number else values) + rows[-1, :, None]
-    return values
+@inline
+def run(
+    weights: HostArray, inputs: HostArray, first: HostArray, second: HostArray, outputs: HostArray
+) -> None:
+    """Run two rectified layers, `first` and `second`, and a linear one."""
+    _layer(weights, inputs, first, f32(0))
+    weights = weights[(len(inputs) + 1) * len(first) :]
+    _layer(weights, first, second, f32(0))
+    _layer(weights[(len(first) + 1) * len(second) :], second, outputs, f32(-np.inf))
 
 
 @jit
-def layer(weights: HostArray, inputs: HostArray, outputs: HostArray, least: float) -> None:
-    """Run one layer for sixteen pixels at once."""
+def _layer(weights: HostArray, inputs: HostArray, outputs: HostArray, least: float) -> None:
+    """Run one layer for sixteen cases at once."""
     units, count = len(outputs), len(inputs)
     for unit in range(0, units, 4):
         at = np.uint64(count * units + unit)

@@ -16,6 +16,7 @@ BUDGETS = {
     "rrfcm": (60, 8, 5),
     "matting": (150, 10, 14),
     "key": (170, 8, 18),
+    "objects": (290, 9, 45),
     "watershed": (55, 7, 12),
 }
 # A batch of 64 may cost this many times one picture's budget. Then its pictures' side and options.

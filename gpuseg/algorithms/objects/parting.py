@@ -9,15 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.algorithms.objects.kernels import trees
-from gpuseg.algorithms.perceptron import apply
+from gpuseg.algorithms.objects.kernels import classifier, trees
 from gpuseg.backend import Backend, DeviceArray, HostArray, segment_ops
 from gpuseg.imaging.grid import Grid
 from gpuseg.regions.kernels.region_sums import moments_and_boxes
 from gpuseg.regions.kernels.steepest_ascent import find_basins
 from gpuseg.segments.adjacency import adjacency_edges
 
-UNITS = 32, 16, 1
 _MIN_NECK = 0.15  # Of the lower peak. Basins with less between them are never one object.
 _PRICE = 0.3  # What a node must score to be worth keeping: for F1, about half what a good one does.
 
@@ -33,8 +31,11 @@ def part(
 ) -> tuple[DeviceArray, int]:
     """Return each pixel's object or -1, and a bound on those ids."""
     basins, parent, features = candidates(backend, grey, maps)
-    logits = apply(weights, UNITS, np.array(list(features.values()), np.float32))[0]
-    owners = trees.best_cut(parent, 0.5 + 0.5 * np.tanh(logits / 2) - _PRICE)
+    scores = np.empty(len(parent), np.float32)
+    classifier.score_columns(
+        np.concatenate([*features.values()], dtype=np.float32), weights, scores
+    )
+    owners = trees.best_cut(parent, scores - _PRICE)
     return segment_ops.gather(backend, basins, backend.xp.asarray(owners)), max(len(owners), 1)
 
 

@@ -49,7 +49,7 @@ __global__ void classify_pixels(i64 count, const float* planes, const float* con
     int x = lane_item() % parts * LANES + lane();
     if (lane_item() >= count || x >= shape.width) return;
     i64 size = (i64)shape.depth * shape.height * shape.width, at = row * shape.width + x;
-    if (row % stride || (context && !(context[(CONTEXT_SCALES - 1) * size + at] > SURE))) {
+    if (row % stride || (context && !(context[size + at] > SURE))) {
         for (int i = 0; i < wanted; ++i) out[i * size + at] = 0;
         return;
     }

@@ -11,9 +11,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from gpuseg.algorithms import perceptron
 from gpuseg.algorithms.objects.kernels import windows
 from gpuseg.algorithms.objects.kernels.windows import filtered, lines_around, put, row_of
-from gpuseg.algorithms.perceptron import layer
 from gpuseg.backend import (
     Backend,
     CudaFile,
@@ -48,7 +48,7 @@ FIRST, SECOND, OUTPUTS = 32, 16, 4  # Units in each layer.
 
 FLOOR = 0.02  # The least local contrast, in the picture's own unit.
 CEILING = 256.0
-SURE = 0.004  # With less of the inside anywhere near, a pixel needs no second pass.
+SURE = 0.02  # With less of the inside in the context's second scale, a pixel needs no second pass.
 TINY = 1e-12
 
 Weights: TypeAlias = dict[str, HostArray]  # Of each network, by name.
@@ -145,6 +145,11 @@ def _get(inputs: HostArray, number: int) -> Lanes:
 
 
 @inline
+def _chance(outputs: HostArray, number: int) -> Lanes:
+    return 1 / (1 + simd.exp2(_get(outputs, number) * -simd.LOG2_E))
+
+
+@inline
 def _describe(planes: HostArray, shape: Shape, row: int, x: int, inputs: HostArray) -> None:
     size, at, count = len(planes) // PLANES, row * shape.width + x, shape.width - x
     for scale in range(SCALES):
@@ -184,14 +189,13 @@ def classify_pixels(
     inputs = room[: len(room) if len(context) else INPUTS]
     first, second = local((FIRST, LANES), np.float32), local((SECOND, LANES), np.float32)
     outputs = local((OUTPUTS, LANES), np.float32)
-    second_weights = weights[(len(inputs) + 1) * FIRST :]
     size = len(planes) // PLANES
     for item in range(start, stop):
         row, x = lanes_origin(item, shape.width)
         at, count = row * shape.width + x, shape.width - x
         is_open = simd.splat(row % stride) < 1
         if len(context):
-            near = load_part(context, (CONTEXT_SCALES - 1) * size + at, 0, count)
+            near = load_part(context, size + at, 0, count)
             is_open = is_open & (near > SURE)
         if simd.any_lane(is_open):
             _describe(planes, shape, row, x, room)
@@ -199,9 +203,20 @@ def classify_pixels(
                 _jet(context[i * size :], shape, row, x, i % CONTEXT_SCALES, room, INPUTS + i * JET)
             for i in range(len(record) // size):
                 put(record, i * size + at, count, _get(room, i))
-            layer(weights, inputs, first, f32(0))
-            layer(second_weights, first, second, f32(0))
-            layer(second_weights[(FIRST + 1) * SECOND :], second, outputs, f32(-np.inf))
+            perceptron.run(weights, inputs, first, second, outputs)
         for i in range(wanted):
-            chance = 1 / (1 + simd.exp2(_get(outputs, i) * -simd.LOG2_E))
-            put(out, i * size + at, count, simd.where(is_open, chance, 0))
+            put(out, i * size + at, count, simd.where(is_open, _chance(outputs, i), 0))
+
+
+@jit
+def score_columns(table: HostArray, weights: HostArray, scores: HostArray) -> None:
+    """Run a network of the same widths on the host. The flat `table` has a row for each input."""
+    size = len(scores)
+    inputs = local((INPUTS + CONTEXT_INPUTS, LANES), np.float32)[: len(table) // max(size, 1)]
+    first, second = local((FIRST, LANES), np.float32), local((SECOND, LANES), np.float32)
+    outputs = local((OUTPUTS, LANES), np.float32)
+    for at in range(0, size, LANES):
+        for i in range(len(inputs)):
+            store(inputs, i * LANES, load_part(table, i * size + at, 0, size - at))
+        perceptron.run(weights, inputs, first, second, outputs)
+        put(scores, at, size - at, _chance(outputs, 0))

@@ -9,6 +9,7 @@ from importlib import resources
 
 import numpy as np
 
+from gpuseg.algorithms import perceptron
 from gpuseg.algorithms.matting.kernels.algebra import Color
 from gpuseg.algorithms.matting.kernels.color_difference import Backing
 from gpuseg.algorithms.matting.kernels.levels import (
@@ -33,7 +34,6 @@ from gpuseg.algorithms.matting.solve.kernels.refinement import (
     TARGET,
     Targets,
 )
-from gpuseg.algorithms.perceptron import layer
 from gpuseg.backend import (
     Backend,
     CudaFile,
@@ -123,10 +123,7 @@ def _predict(weights: HostArray, inputs: HostArray, outputs: HostArray) -> tuple
     """Return the target, the confidence in it, and where the refinement starts."""
     first = local((FIRST, LANES), np.float32)
     second = local((SECOND, LANES), np.float32)
-    second_weights = weights[(len(inputs) + 1) * FIRST :]
-    layer(weights, inputs, first, f32(0))
-    layer(second_weights, first, second, f32(0))
-    layer(second_weights[(FIRST + 1) * SECOND :], second, outputs, f32(-np.inf))
+    perceptron.run(weights, inputs, first, second, outputs)
     prior = get(inputs, row.PRIOR)
     target = prior + get(outputs, OFFSET)
     for i in range(row.PRIOR + 1, row.CANDIDATES):
