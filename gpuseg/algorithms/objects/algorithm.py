@@ -31,7 +31,7 @@ _MIN_SLICES = 2.5  # In an object.
 
 
 def footprint(shape: tuple[int, ...], channels: int) -> float:
-    return 60 + 5 * min(channels, MAX_CHANNELS)
+    return 75 + 5 * min(channels, MAX_CHANNELS)
 
 
 def factor_for(size: float) -> float:
