@@ -99,6 +99,7 @@ CALLS = {
     "trimap from a screen": partial(gpuseg.matting.trimap_from_screen, SHOT),
     "regions": lambda: (regions.measure(LABELS), regions.adjacency(LABELS, edges=PHOTO[..., 1])),
     "overlay": partial(regions.overlay, LABELS, PHOTO, thick=True),
+    "layers": partial(gpuseg.matting.layers, PHOTO, PHOTO[..., 0].clip(50) - 50),
     "composite": partial(gpuseg.matting.composite, PHOTO / 255, MASK / 2, PHOTO[::-1] / 99),
     "watershed": partial(gpuseg.watershed, PHOTO // 8, LABELS > 4, connectivity=8, mask=MASK),
     "watershed elevation": partial(gpuseg.watershed, LABELS, PHOTO[..., 1] > 190, elevation=True),

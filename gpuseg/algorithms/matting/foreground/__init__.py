@@ -1,0 +1,1 @@
+"""Foreground estimation: both layers' colours, for an alpha that is given."""
