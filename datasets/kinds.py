@@ -112,13 +112,15 @@ def _powder(source):
         yield path.stem, picture, _filled(entry["regions"], picture.shape)
 
 
-READERS = {
+FOR_MERGING = {
     "endothelium": _endothelium,
     "epithelium": _epithelium,
     "fields": _fields,
     "pebbles": _pebbles,
     "precipitates": _precipitates,
     "fibroblasts": _fibroblasts,
+}
+READERS = FOR_MERGING | {
     "clinical_nuclei": _clinical_nuclei,
     "ovarian": _ovarian,
     "sections": _sections,

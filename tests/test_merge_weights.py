@@ -77,7 +77,7 @@ def test_the_data_are_those_of_the_fit():
     ).items()
 
 
-@pytest.mark.parametrize("kind", kinds.READERS)
+@pytest.mark.parametrize("kind", kinds.FOR_MERGING)
 def test_the_open_sets_are_those_of_the_fit(kind):
     assert dict(RECORD["data"].tolist())[kind] == kinds.digest(kind)
 

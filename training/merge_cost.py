@@ -81,7 +81,7 @@ def train(seed):
     sources, networks = training_sources(), {}
     data = {"bsds500": bsds500.digest()}
     data |= {kind: scenes.digest(kind) for kind in ("fluorescence", "aerial")}
-    data |= {kind: kinds.digest(kind) for kind in kinds.READERS}
+    data |= {kind: kinds.digest(kind) for kind in kinds.FOR_MERGING}
     for purpose in "scene", "objects":
         own = [source for source in sources if source.purpose == purpose]
         networks[purpose], networks[f"{purpose}_spectral"] = fit_purpose(own, seed)
