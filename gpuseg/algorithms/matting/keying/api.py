@@ -15,6 +15,7 @@ from gpuseg.algorithms.matting.kernels.color_difference import Backing
 from gpuseg.algorithms.matting.kernels.levels import Level
 from gpuseg.algorithms.matting.keying import exposure, screens
 from gpuseg.algorithms.matting.keying.kernels import despill as spill
+from gpuseg.algorithms.matting.keying.kernels.adjustments import Controls, adjusted
 from gpuseg.algorithms.matting.keying.kernels.screen_states import set_states
 from gpuseg.algorithms.matting.solve.memory_use import footprint
 from gpuseg.backend import (
@@ -74,6 +75,8 @@ class LitScreen(Screen):
 
 ScreenLike: TypeAlias = Screen | str | Sequence[float] | None
 Width: TypeAlias = Annotated[int | None, Bounds(0)]
+Share: TypeAlias = Annotated[float, Bounds(0, 1)]
+Choke: TypeAlias = Annotated[float, Bounds(0, 100)]
 
 
 @validated
@@ -83,7 +86,12 @@ def key(
     *,
     plate: InputArray | None = None,
     garbage: InputArray | None = None,
-    despill: Annotated[float, Bounds(0, 1)] = 1.0,
+    keep: InputArray | None = None,
+    tolerance: Share = 0.0,
+    black: Share = 0.0,
+    white: Share = 1.0,
+    choke: Choke = 0.0,
+    despill: Share = 1.0,
     width: Width = None,
     channel_axis: ChannelAxis = "auto",
     data_range: DataRange = None,
@@ -103,6 +111,16 @@ def key(
         The same view without the subject. What it shows is removed, whatever its colour.
     garbage : array, (H, W)
         True or white where the picture is to be transparent, whatever it shows.
+    keep : array, (H, W)
+        True or white where the picture is to stay as it is, unless it is `garbage`.
+    tolerance : float
+        Also remove colours within this distance of the screen's, from 0 to 1. Try 0.05 to 0.2.
+    black : float
+        The black point: alpha up to this becomes 0.
+    white : float
+        The white point: alpha from this up becomes 1.
+    choke : float
+        Shrink the matte by this many pixels.
     despill : float
         How much of the screen's hue to take out of the whole subject, from 0 to 1.
     width : int
@@ -126,6 +144,7 @@ def key(
     >>> round(float(matte.alpha.mean()), 2)
     0.33
     """
+    controls = Controls(despill, width, tolerance, black, white, choke)
     with device_context(image, device) as context:
         backend = context.backend
         kept = _validate_garbage(context, garbage, image, channel_axis)
@@ -140,6 +159,10 @@ def key(
         layers = found.foreground, found.background
         slope = screens.despill_slope(shot.color)
         spill.clean(backend, level, shot.backing, alpha, *layers, despill, slope)
+        if keep is not None:
+            keep = mattes.validate_alpha(context, keep, "keep", picture.shape)[0]
+        alpha = adjusted(backend, level, shot.backing, controls, keep, alpha, found.foreground)
+        found = found._replace(alpha=alpha)
         color.relight(backend, Stack.from_image(picture), *layers)
         if kept is not None:
             alpha *= kept

@@ -27,13 +27,31 @@ class Keyer:
     ----------
     screen : str or sequence of float
         Roughly the screen's colour. By default it is found.
-    despill, width : optional
+    tolerance, black, white, choke, despill, width : optional
         As in `key`.
     """
 
-    def __init__(self, screen: Any = None, *, despill: float = 1, width: int | None = None) -> None:
+    def __init__(
+        self,
+        screen: Any = None,
+        *,
+        tolerance: float = 0.0,
+        black: float = 0.0,
+        white: float = 1.0,
+        choke: float = 0.0,
+        despill: float = 1.0,
+        width: int | None = None,
+    ) -> None:
         self._color = screen
-        self._key = partial(key, despill=despill, width=width)
+        self._key = partial(
+            key,
+            tolerance=tolerance,
+            black=black,
+            white=white,
+            choke=choke,
+            despill=despill,
+            width=width,
+        )
         self._screens: dict[tuple[int, ...], LitScreen] = {}  # By the frames' shape.
 
     def __call__(
@@ -42,6 +60,7 @@ class Keyer:
         *,
         plate: InputArray | None = None,
         garbage: InputArray | None = None,
+        keep: InputArray | None = None,
         channel_axis: ChannelAxis = "auto",
         data_range: DataRange = None,
         device: Device = None,
@@ -50,7 +69,7 @@ class Keyer:
         options: dict[str, Any] = {"garbage": garbage, "channel_axis": channel_axis}
         options |= {"data_range": data_range, "device": device}
         screen = self._screen_of(frame, options) if plate is None else self._color
-        return self._key(frame, screen, plate=plate, **options)
+        return self._key(frame, screen, plate=plate, keep=keep, **options)
 
     @with_fallback
     def _screen_of(self, frame: InputArray, options: dict[str, Any]) -> LitScreen:
