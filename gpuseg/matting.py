@@ -4,6 +4,7 @@ from gpuseg.algorithms.matting.api import Matte
 from gpuseg.algorithms.matting.compositing import composite
 from gpuseg.algorithms.matting.keying.api import Screen, find_screen, key, trimap_from_screen
 from gpuseg.algorithms.matting.keying.keyer import Keyer
+from gpuseg.algorithms.matting.masks.api import refine
 from gpuseg.algorithms.matting.trimaps.api import trimap_from_mask
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "composite",
     "find_screen",
     "key",
+    "refine",
     "trimap_from_mask",
     "trimap_from_screen",
 ]

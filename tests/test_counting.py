@@ -162,7 +162,9 @@ def test_working_in_bands_changes_nothing(monkeypatch):
 
 
 def test_a_batch_equals_single_calls(torch):
-    images = np.stack([photos.photo("hubble_deep_field")[:300, :300], np.zeros((300, 300, 3), "u1")])
+    images = np.stack(
+        [photos.photo("hubble_deep_field")[:300, :300], np.zeros((300, 300, 3), "u1")]
+    )
     found = gpuseg.torch.Objects()(torch.from_numpy(images).permute(0, 3, 1, 2)).numpy()
     assert found[0].max() > 10
     assert_array_equal(found, [gpuseg.objects(each) for each in images])

@@ -25,7 +25,7 @@ TOLERANCE = 0.02
 
 def drifted(purpose, device="cpu"):
     """Return the inputs whose name, place or mean is not the weight file's."""
-    with np.load(Path(network.__file__).with_name("network.npz")) as file:
+    with np.load(Path(network.__file__).with_name(f"{purpose}.npz")) as file:
         fitted = zip(file[f"{purpose}.inputs"], file[f"{purpose}.probe"], strict=True)
     return {
         name

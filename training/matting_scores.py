@@ -9,7 +9,8 @@ from datasets import alphamatting, bsds500
 from datasets.made_up import composites, shoots
 from datasets.matting_probe import using
 from gpuseg import io, metrics
-from training.matting import fit
+from training import keying, matting
+from training.matting_fit import fit
 
 _SHOOTS = 5  # Of each subject.
 
@@ -69,8 +70,8 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     names = alphamatting.names()
-    for purpose, show in ("matte", show_mattes), ("key", show_keys):
-        with using(fit(purpose, names[1 - options.half :: 2], options.seed)):
+    for recipe, show in (matting.RECIPE, show_mattes), (keying.RECIPE, show_keys):
+        with using(fit(recipe, names[1 - options.half :: 2], options.seed)):
             show(names[options.half :: 2])
 
 

@@ -63,9 +63,10 @@ def _blocks(shape):
 def halved(image, trimap):
     small_image, small_trimap = image[::2, ::2].copy(), trimap[::2, ::2].copy()
     for at, block in _blocks(trimap.shape):
-        small_image[at] = image[block].mean(axis=(0, 1))
         known = set(trimap[block].flat) - {GRAY}
         small_trimap[at] = known.pop() if len(known) == 1 else GRAY
+        counted = (trimap[block] == small_trimap[at]) | (small_trimap[at] == GRAY)
+        small_image[at] = image[block][counted].mean(axis=0)
     return small_image, small_trimap
 
 

@@ -37,19 +37,19 @@ __global__ void halve(i64 count, const float* color, const u8* state, Geometry l
     if (!is_inside) return;
     i64 first = level_row(level, picture, 2 * y) * level.pitch + 2 * x + MARGIN;
     int seen = 0;  // A bit for each state.
-    int inside = 0;
+    for (int child = 0; child < 4; ++child) seen |= 1 << state[first + child / 2 * level.pitch + child % 2];
+    int side = UNKNOWN + (seen >> FOREGROUND & 1) - (seen >> BACKGROUND & 1);
+    if (keeps_unknown && seen >> UNKNOWN & 1) side = UNKNOWN;
+    int counted = 0;
     float sum[] = {0, 0, 0};
     for (int child = 0; child < 4; ++child) {
         i64 at = first + child / 2 * level.pitch + child % 2;
-        seen |= 1 << state[at];
-        inside += state[at] != OUTSIDE;
+        if (side == UNKNOWN ? state[at] == OUTSIDE : state[at] != side) continue;
+        ++counted;
         for (int c = 0; c < 3; ++c) sum[c] += color[c * level.plane + at];
     }
-    i64 at = item();
-    for (int c = 0; c < 3; ++c) parent_color[c * parent.plane + at] = sum[c] / max(inside, 1);
-    int side = UNKNOWN + (seen >> FOREGROUND & 1) - (seen >> BACKGROUND & 1);
-    if (keeps_unknown && seen >> UNKNOWN & 1) side = UNKNOWN;
-    parent_state[at] = inside ? side : OUTSIDE;
+    for (int c = 0; c < 3; ++c) parent_color[c * parent.plane + item()] = sum[c] / max(counted, 1);
+    parent_state[item()] = counted ? side : OUTSIDE;
 }
 
 // An item is a cell. It is marked if it has an unknown pixel.

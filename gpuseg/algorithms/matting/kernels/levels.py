@@ -142,7 +142,8 @@ class Level:
     def halved(self, backend: Backend, keeps_unknown: bool = False) -> Self:
         """Average 2x2. A pixel is on one side if a child is, and none is on the other.
 
-        With `keeps_unknown`, none may be unknown either, so that thin things stay.
+        Its colour is then that of the sure children alone, or a thin core would grow and take on
+        the other side's colour. With `keeps_unknown`, none may be unknown, so thin things stay.
         """
         height, width = ceil_div(self.height, 2), ceil_div(self.width, 2)
         parent = self.blank(backend, self.pictures, height, width)
@@ -293,6 +294,12 @@ def start_alpha(start: int, stop: int, state: HostArray, alpha: HostArray) -> No
         target[i] = f32(0) if states[i] == OUTSIDE else f32(0.5) * f32(states[i])
 
 
+@inline
+def _counts(child: int, side: int) -> float:
+    """Return 1 if a child in this state has a share in the colour of a parent on `side`."""
+    return f32((child == side) | ((side == UNKNOWN) & (child != OUTSIDE)))
+
+
 @_cuda.cpu_impl
 def halve(
     start: int,
@@ -305,7 +312,7 @@ def halve(
     parent_state: HostArray,
     parent: Geometry,
 ) -> None:
-    children = local((_CPU_RUN,), np.float32)
+    shares = local((4, _CPU_RUN), np.float32)  # Of each child, in its parent's colour.
     plane, pitch = level.plane, level.pitch
     while start < stop:
         end = min(stop, start + _CPU_RUN)
@@ -316,20 +323,23 @@ def halve(
         out = parent_state[at:]
         for x in range(count):
             seen = 0  # A bit for each state.
-            inside = 0
-            for child in (upper[2 * x], upper[2 * x + 1], lower[2 * x], lower[2 * x + 1]):
+            children = upper[2 * x], upper[2 * x + 1], lower[2 * x], lower[2 * x + 1]
+            for child in children:
                 seen |= 1 << child
-                inside += child != OUTSIDE
             side = UNKNOWN + (seen >> FOREGROUND & 1) - (seen >> BACKGROUND & 1)
             side = UNKNOWN if keeps_unknown & (seen >> UNKNOWN) else side
-            out[x] = side if inside else OUTSIDE
-            children[x] = max(inside, 1)
+            out[x] = OUTSIDE if seen == 1 << OUTSIDE else side
+            a, b = _counts(children[0], side), _counts(children[1], side)
+            d, e = _counts(children[2], side), _counts(children[3], side)
+            share = f32(1) / max(a + b + d + e, f32(1))
+            shares[0, x], shares[1, x] = a * share, b * share
+            shares[2, x], shares[3, x] = d * share, e * share
         for c in range(3):
             top, bottom = color[c * plane + first :], color[c * plane + first + pitch :]
             mean = parent_color[c * parent.plane + at :]
             for x in range(count):
-                total = top[2 * x] + top[2 * x + 1] + bottom[2 * x] + bottom[2 * x + 1]
-                mean[x] = total / children[x]
+                total = shares[0, x] * top[2 * x] + shares[1, x] * top[2 * x + 1]
+                mean[x] = total + shares[2, x] * bottom[2 * x] + shares[3, x] * bottom[2 * x + 1]
 
 
 @inline

@@ -1,7 +1,7 @@
 """The trained step: each pixel's target for the refinement, and the confidence in it.
 
 A small network reads the inputs that input_names.py lists, and features.py computes. Keying has
-one of its own. ``python -m training --only matting`` fits the weights in ``network.npz``.
+one of its own. ``python -m training`` fits each one's weights, in the ``.npz`` file of its name.
 """
 
 from functools import cache
@@ -73,7 +73,7 @@ _cuda = CudaFile(__file__, Geometry, HYPOTHESIS_CONSTANTS, FEATURE_CONSTANTS, co
 
 @cache
 def weights_of(name: str) -> HostArray:
-    with resources.files(__package__).joinpath("network.npz").open("rb") as file:
+    with resources.files(__package__).joinpath(f"{name}.npz").open("rb") as file:
         return np.load(file)[name]
 
 

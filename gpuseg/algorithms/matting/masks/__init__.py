@@ -1,0 +1,1 @@
+"""Mattes from a network's mask."""
