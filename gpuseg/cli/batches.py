@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 from typer import Argument, Exit, Option
 
@@ -36,6 +36,13 @@ _PROBE_SIDE = 64  # A corner this large shows most colour pictures not to be gre
 
 Work: TypeAlias = Callable[[Job, HostOrDask, dict[str, Any]], Write]
 """It is given the image, and the keywords that say how to read it."""
+
+
+class Clips(NamedTuple):
+    """Which inputs are clips, for a command that streams them."""
+
+    is_one: Callable[[Path], bool]
+    work: Callable[[Job], Write]
 
 
 @dataclass(frozen=True)
@@ -125,6 +132,7 @@ class Batch:
         table: ObjectTable | None = None,
         is_recursive: bool = False,
         choose: Callable[[list[Path]], list[Path]] = list,
+        clips: Clips | None = None,
     ) -> None:
         """Do `work` on each input. One that fails does not stop the rest, but sets the status.
 
@@ -137,10 +145,11 @@ class Batch:
             raise ValueError("--frames does not apply to this command; choose a --page")
         shared = [] if table is None else [Output(table.path, TABLE_SUFFIXES)]
         is_recursive = is_recursive if self.recursive is None else self.recursive
-        jobs = paths.plan(self.sources, outputs, also_read, shared, is_recursive, choose)
+        is_clip = clips.is_one if clips else lambda _: False
+        jobs = paths.plan(self.sources, outputs, also_read, shared, is_recursive, choose, is_clip)
         jobs = [job._replace(source=self.with_dataset(job.source)) for job in jobs]
         is_whole = self.frames or (self.time, self.page, self.channel_axis) == (None, None, "auto")
-        stages = _Stages(self, work, is_stored, keeps_rgb, timed_by if is_whole else None)
+        stages = _Stages(self, work, is_stored, keeps_rgb, timed_by if is_whole else None, clips)
         with ExitStack() as stack:
             if self.scheduler is None:
                 choose_gpu(self.device)  # Fails once, rather than for each file.
@@ -180,15 +189,21 @@ class _Stages:
     is_stored: bool
     keeps_rgb: bool
     timed_by: Callable[[Job], Path] | None
+    clips: Clips | None
     _contents: dict[Path, Contents] = field(default_factory=dict)
 
-    def read(self, path: Path) -> Picture:
+    def read(self, path: Path) -> Picture | None:
         """Of a series, read the first frame."""
+        if self.clips and self.clips.is_one(path):
+            return None
         contents = self._contents[path] = metadata.contents_of(path)
         time = 0 if self.timed_by and contents.timing.frames > 1 else self.batch.time
         return read_picture(path, time=time, **self._options(self.is_stored))
 
-    def work(self, job: Job, picture: Picture) -> Write:
+    def work(self, job: Job, picture: Picture | None) -> Write:
+        if picture is None:
+            assert self.clips is not None
+            return self.clips.work(job)
         batch, path = self.batch, job.source
         contents, first = self._contents.pop(path), picture
         if self.timed_by and contents.timing.frames == 1 and (other := self.timed_by(job)) != path:

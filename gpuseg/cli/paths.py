@@ -10,10 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuseg.cli import provenance
 from gpuseg.cli.console import remark
 from gpuseg.cli.frames import Series
-from gpuseg.io import formats, npy_zarr
+from gpuseg.io import formats, npy_zarr, provenance
 from gpuseg.io.array_writers import check_replaceable
 from gpuseg.io.lazy import HostOrDask
 from gpuseg.io.pictures import Picture
@@ -74,17 +73,19 @@ def plan(
     shared: Sequence[Output] = (),
     is_recursive: bool = False,
     choose: Callable[[list[Path]], list[Path]] = list,
+    is_clip: Callable[[Path], bool] = lambda _: False,
 ) -> list[Job]:
     """Pair each input with its outputs. For a batch the outputs are folders, which are made.
 
-    They have the inputs' subfolders. Outputs that are `shared` are the whole batch's.
+    They have the inputs' subfolders. Outputs that are `shared` are the whole batch's. Files for
+    which `is_clip` holds are inputs too.
     """
     given = {role: out.path for role, out in outputs.items() if out.path is not None}
     skipped = set(map(_real, given.values()))
     listed: dict[object, Job] = {}
     for path in sources:
         top = path.parent if is_recursive and len(sources) > 1 and path.name != ".." else path
-        for file in _pictures_at(path, skipped, is_recursive):
+        for file in _pictures_at(path, skipped, is_recursive, is_clip):
             folder = Path() if file == path else file.parent.relative_to(top)
             listed[_real(file.parent), file.name] = Job(file, given, folder=folder)
     read = [job.source for job in listed.values()]
@@ -108,6 +109,9 @@ def plan(
     _check_names(read, written)
     for path in dict.fromkeys(file.parent for own in derived for file in own.values()):
         _make_folder(path)
+    for path in given.values():
+        if is_clip(sources[0]) and formats.split_sequence(path):
+            _make_folder(path.parent)
     _check_writable(written)
     return jobs
 
@@ -148,19 +152,28 @@ def _entries(folder: Path, skipped: set[str] | None) -> Iterator[Path]:
             yield from _entries(entry, skipped)
 
 
-def _pictures_at(path: Path, skipped: set[str], is_recursive: bool = False) -> list[Path]:
+def _pictures_at(
+    path: Path,
+    skipped: set[str],
+    is_recursive: bool = False,
+    is_clip: Callable[[Path], bool] = lambda _: False,
+) -> list[Path]:
     """A folder with no pictures of its own is always searched, but for the `skipped` folders."""
     if not is_folder(path):
         return npy_zarr.fields_of_plate(path) or [path]
+
+    def is_input(entry: Path) -> bool:
+        return _is_picture(entry) or (is_clip(entry) and not is_folder(entry))
+
     entries = list(_entries(path, None))
-    if is_recursive or not any(map(_is_picture, entries)):
+    if is_recursive or not any(map(is_input, entries)):
         entries = list(_entries(path, set(skipped)))
-    pictures = list(filter(_is_picture, entries))
+    pictures = list(filter(is_input, entries))
     if is_recursive:
         pictures = [file for file in pictures if not provenance.is_result(file)] or pictures
     if not pictures:
         raise ValueError(f"{path} holds no pictures")
-    if others := [entry for entry in entries if os.path.isfile(entry) and not _is_picture(entry)]:
+    if others := [entry for entry in entries if os.path.isfile(entry) and not is_input(entry)]:
         remark(f"left out {len(others)} not named as pictures, such as {others[0]}")
     return [field for file in pictures for field in npy_zarr.fields_of_plate(file) or [file]]
 
@@ -169,13 +182,17 @@ def _outputs_in_folders(
     jobs: Sequence[Job], folders: Mapping[str, tuple[Path, Output]], read: Iterable[Path]
 ) -> Iterator[dict[str, Path]]:
     """Yield each source's outputs, under its first name that no other file has a claim to."""
-    stems = Counter((job.folder, _folded(formats.stem(job.source))) for job in jobs)
+
+    def stem_of(job: Job) -> object:
+        return job.folder, _folded(formats.stem(job.source)), formats.is_clip(job.source)
+
+    stems = Counter(map(stem_of, jobs))
     inputs = set(map(_identity, read))
     taken: set[str] = set()
     for job in jobs:
         source = job.source
         spared: list[Path] = []
-        is_stem_unique = stems[job.folder, _folded(formats.stem(source))] == 1
+        is_stem_unique = stems[stem_of(job)] == 1
         for name, number in _candidate_names(source, is_stem_unique):
             own = {}
             for role, (folder, output) in folders.items():

@@ -28,12 +28,15 @@ Write: TypeAlias = Callable[[], Summary]
 
 def run(
     jobs: Sequence[Job],
-    read: Callable[[Path], Picture],
-    work: Callable[[Job, Picture], Write],
+    read: Callable[[Path], Picture | None],
+    work: Callable[[Job, Picture | None], Write],
     is_quiet: bool,
     overlaps: bool,
 ) -> list[dict[str, Any]]:
-    """Return each job's record for JSON. After an interrupt, a write in a thread still ends."""
+    """Return each job's record for JSON. After an interrupt, a write in a thread still ends.
+
+    `read` gives None for a file that `work` streams.
+    """
     files = [_File(job) for job in jobs]
     overlaps = overlaps and thread_count() > 1
     reading: Future[None] | None = None
@@ -85,13 +88,13 @@ class _File:
         pixels = self._picture.pixels
         return not is_dask(pixels) and pixels.size <= _MAX_OVERLAPPED_VALUES
 
-    def read(self, read: Callable[[Path], Picture]) -> None:
+    def read(self, read: Callable[[Path], Picture | None]) -> None:
         with self._stage():
             self._picture = read(self.job.source)
 
-    def work(self, work: Callable[[Job, Picture], Write]) -> None:
+    def work(self, work: Callable[[Job, Picture | None], Write]) -> None:
         picture, self._picture = self._picture, None
-        if picture is not None:
+        if "error" not in self.record:
             with self._stage():
                 self._write = work(self.job, picture)
 

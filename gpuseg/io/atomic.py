@@ -20,7 +20,7 @@ _SIDECARS += ["-wal", "-shm"]  # A GeoPackage's.
 @contextmanager
 def replacing_file(path: Path) -> Iterator[Path]:
     """Yield the name for a new file, which takes the place of `path` if all goes well."""
-    with _staging_folder(path) as (target, staging):
+    with staging_folder(path) as (target, staging):
         new = staging / f"new{formats.suffix(path)}"
         yield new
         with new.open("r+b") as file:
@@ -38,7 +38,7 @@ def replacing_file(path: Path) -> Iterator[Path]:
 @contextmanager
 def replacing_folder(path: Path) -> Iterator[Path]:
     """Yield the name for a new folder, which takes the place of `path` if all goes well."""
-    with _staging_folder(path) as (target, staging):
+    with staging_folder(path) as (target, staging):
         yield staging / "new"
         try:
             if target.exists():
@@ -50,7 +50,8 @@ def replacing_folder(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _staging_folder(path: Path) -> Iterator[tuple[Path, Path]]:
+def staging_folder(path: Path) -> Iterator[tuple[Path, Path]]:
+    """Yield the file that `path` leads to, and a hidden folder beside it that is always removed."""
     target = Path(os.path.realpath(path))  # Write through a link, rather than replace it.
     staging = target.with_name(f".gpuseg-{secrets.token_hex(6)}.part")
     remove = partial(shutil.rmtree, staging, ignore_errors=True)

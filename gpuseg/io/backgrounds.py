@@ -1,6 +1,7 @@
 """The colour or picture behind a cut-out."""
 
 import os
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,11 +18,12 @@ class Background(NamedTuple):
     pixels: HostArray  # Grey or RGB, channels last, at the file's depth.
     levels: Levels
 
-    def covering(self, shape: tuple[int, ...]) -> HostArray:
-        """Return the pixels, scaled and cropped to `shape`."""
-        if self.pixels.shape[:2] in (shape, (1, 1)):
+    def covering(self, shape: tuple[int, ...], aspect: Fraction | int = 1) -> HostArray:
+        """Return the pixels, scaled and cropped to `shape`, whose pixels have this `aspect`."""
+        if self.pixels.shape[:2] == (1, 1) or (self.pixels.shape[:2], aspect) == (shape, 1):
             return np.broadcast_to(self.pixels, (*shape, self.pixels.shape[-1]))
-        return np.dstack([_fitted(band, shape) for band in np.moveaxis(self.pixels, -1, 0)])
+        bands = np.moveaxis(self.pixels, -1, 0)
+        return np.dstack([_fitted(band, shape, aspect) for band in bands])
 
 
 def read(given: Any) -> Background:
@@ -44,9 +46,10 @@ def read(given: Any) -> Background:
     return Background(pixels[..., :1] if is_gray(pixels) else pixels, levels)
 
 
-def _fitted(band: HostArray, shape: tuple[int, ...]) -> HostArray:
+def _fitted(band: HostArray, shape: tuple[int, ...], aspect: Fraction | int) -> HostArray:
     from PIL import Image, ImageOps
 
     band = band if band.dtype == np.uint8 else band.astype(np.float32)
-    fitted = np.asarray(ImageOps.fit(Image.fromarray(band), (shape[1], shape[0])))
+    shown = ImageOps.fit(Image.fromarray(band), (max(round(shape[1] * aspect), 1), shape[0]))
+    fitted = np.asarray(shown.resize((shape[1], shape[0])))
     return fitted.clip(band.min(), band.max())  # Without the filter's overshoot.

@@ -1,6 +1,7 @@
 """From a `Matte` to the files of its cut-out, which keep the source's values, depth and tags."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -105,11 +106,26 @@ def write(
     background: Background | None,
     alpha_path: Path | None,
 ) -> None:
-    """`foreground` is laid out as the source is, and at the levels that a `Matte` of it has."""
     check_suffix(path, TRANSPARENT_SUFFIXES if background is None else PICTURE_SUFFIXES)
     if alpha_path is not None:
         check_suffix(alpha_path, PICTURE_SUFFIXES)
-    image, channel_axis, data_range, file, place, opacity = picture
+    for each, samples, tags in files(path, picture, foreground, alpha, background, alpha_path):
+        write_samples(each, samples, picture.place, tags)
+
+
+def files(
+    path: Path,
+    picture: Source,
+    foreground: HostOrDask,
+    alpha: HostOrDask,
+    background: Background | None,
+    alpha_path: Path | None,
+) -> Iterator[tuple[Path, HostOrDask, Tags]]:
+    """Yield what each file is to hold.
+
+    `foreground` is laid out as the source is, and at the levels that a `Matte` of it has.
+    """
+    image, channel_axis, data_range, file, _, opacity = picture
     shape, axis = find_layout(image, channel_axis, "image")
     check_same_shape("matte", alpha.shape, shape)
     source, front = (colors_of(channels_last(each, axis)) for each in (image, foreground))
@@ -137,10 +153,10 @@ def write(
         background_levels=None if background is None else background.levels,
         levels=source_levels if keeps_units else Levels.of_dtype(dtype),
     )
-    write_samples(path, composition.compose(layers), place, tags)
+    yield path, composition.compose(layers), tags
     if alpha_path is not None:
         samples = depths.convert(alpha, depths.nearest(depth, formats.suffix(alpha_path)))
-        write_samples(alpha_path, samples, place, Tags(resolution=tags.resolution))
+        yield alpha_path, samples, Tags(resolution=tags.resolution)
 
 
 def _depth_of(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -19,6 +19,7 @@ _MAX_OVERSHOOTING_SHARE = 0.25  # Of the values, by more than the slight oversho
 def held_by(suffix: str) -> tuple[np.dtype[Any], ...]:
     """Return the sample types of a picture format, with the deepest last."""
     codes = dict.fromkeys(formats.TIFF, "BHefd") | {formats.EXR: "ef", ".png": "BH"}
+    codes |= dict.fromkeys(formats.MOVIES, "BH")  # What their encoders are given.
     return tuple(map(np.dtype, codes.get(suffix, "B")))
 
 

@@ -1,6 +1,7 @@
 """Which format a file's name stands for."""
 
 import os
+import re
 from pathlib import Path
 from typing import TypeAlias
 
@@ -16,6 +17,9 @@ PHOTOS = (*JPEG, ".png", ".webp", ".bmp", ".gif", ".avif", ".ppm", ".pgm", ".pbm
 # The usual ones. Under any other name too, a file that is not a photograph goes to GDAL.
 RASTERS = (".vrt", ".img", ".bil", ".bip", ".bsq", ".asc", ".nc", ".grd", ".hgt", ".dem", ".ntf")
 READABLE = (*PHOTOS, *TIFF_INSIDE, *JPEG_2000, *NIFTI, *HDF5, *RASTERS, EXR, ".npy", ".zarr")
+MOVIES = (".mov", ".webm", ".mp4")  # The clips that are written.
+CLIPS: tuple[str, ...] = (*MOVIES, ".m4v", ".mkv", ".avi", ".mxf", ".mts", ".m2ts")
+CLIPS += (".ts", ".mpg", ".mpeg", ".vob", ".wmv", ".flv", ".ogv", ".3gp", ".dv", ".y4m", ".m3u8")
 
 NODATA_TAG = 42113  # GDAL_NODATA, in TIFF.
 
@@ -48,6 +52,16 @@ def split_hdf5(path: Path) -> tuple[Path, str]:
 
 def is_hdf5(path: Path) -> bool:
     return suffix(split_hdf5(path)[0]) in HDF5 and not os.path.isdir(path)
+
+
+def is_clip(name: object) -> bool:
+    return isinstance(name, str | os.PathLike) and suffix(Path(name)) in CLIPS
+
+
+def split_sequence(path: Path) -> tuple[str, int, str] | None:
+    """Return the parts of a name such as shot.%04d.png: "shot.", 4 and ".png"."""
+    found = re.fullmatch(r"(.*)%(0[0-9])?d(.*)", path.name, re.DOTALL)
+    return (found[1], int(found[2] or 0), found[3]) if found else None
 
 
 def is_ome(path: Path) -> bool:

@@ -200,6 +200,8 @@ def reader_for(path: Path) -> Callable[[Path, Selection], Picture]:
         return photos.read if photos.is_ycc_jpeg_2000(path) else gdal.read
     if suffix in formats.PHOTOS or photos.is_photo(path):
         return gdal.read if gdal.has_sidecars(path) else photos.read
+    if formats.is_clip(path):
+        raise ValueError("it is a clip, and not a picture; gpuseg matte --screen keys clips")
     if (driver := gdal.driver_of(path)) is None:
         raise ValueError(photos.UNKNOWN_FORMAT)
     return tiff.read if driver == "GTiff" else gdal.read

@@ -25,6 +25,11 @@ def _names_gpuseg(path: Path) -> bool:
     suffix = formats.suffix(path)
     if suffix == ".zarr":
         return SOFTWARE in lazy.require("zarr").open(path, mode="r").attrs
+    if suffix in formats.MOVIES:
+        from gpuseg.io.video.reading import open_local
+
+        with open_local(path) as clip:
+            return SOFTWARE in (clip.metadata.get("comment"), clip.metadata.get("COMMENT"))
     if suffix == ".npy":
         from numpy.lib.format import open_memmap
 

@@ -1,0 +1,1 @@
+"""Clips in and out, through PyAV, which only `reading` and `movies` import."""
