@@ -16,12 +16,13 @@ from gpuseg.io import formats
 from gpuseg.io.atomic import replacing_file
 from gpuseg.io.limits import decoding
 from gpuseg.io.video import reading
-from gpuseg.io.video.reading import BT2020, Clip, Frame, av
+from gpuseg.io.video.reading import BT601, BT709, BT2020, Clip, Clock, Frame, av
 
 Add = Callable[[HostArray | None, Frame | None], None]
 """It is given each frame's samples and its source, and at the end two Nones."""
 
 _HDR_TRANSFERS = 16, 18  # PQ and HLG, in ITU-T H.273.
+_MATRICES = {BT601: "itu601", BT709: "itu709", BT2020: "bt2020"}
 _LIMITED_RANGE = 1
 _MAX_INTERLEAVE = "1000000"  # Microseconds of video that wait in memory for sound.
 _SOUND_RATE = 48_000  # For an encoder that lacks the source's.
@@ -105,7 +106,7 @@ class _Pictures:
         encoder.width, encoder.height, encoder.pix_fmt = width, height, layout
         encoder.thread_type, encoder.thread_count = "SLICE", thread_count()
         stream.time_base = encoder.time_base = clip.time_base
-        stream.sample_aspect_ratio = encoder.sample_aspect_ratio = clip.aspect
+        encoder.sample_aspect_ratio = clip.aspect
         # Players that ignore the tag then guess the right matrix too.
         matrix = BT2020 if clip.matrix == BT2020 else reading.usual_matrix(width, height)
         encoder.colorspace, encoder.color_range = matrix, _LIMITED_RANGE
@@ -133,9 +134,15 @@ class _Pictures:
             gains = np.array([reading.DEEP_GAIN] * 3 + [1], np.float32)[: samples.shape[2]]
             samples = np.rint(samples / gains).astype(np.uint16)
         rgb = av.VideoFrame.from_ndarray(samples, reading.RGB[is_deep][samples.shape[2] == 4])
-        yuv = av.VideoFrame(encoder.width, encoder.height, encoder.pix_fmt)
-        yuv.colorspace, yuv.color_range = encoder.colorspace, encoder.color_range
-        self._converter.reformat_to(rgb, yuv, interpolation=reading.ACCURATE, threads=1)
+        yuv = self._converter.reformat(
+            rgb,
+            format=encoder.pix_fmt,
+            dst_colorspace=_MATRICES[encoder.colorspace],
+            dst_color_range=_LIMITED_RANGE,
+            interpolation=reading.ACCURATE,
+            threads=1,
+        )
+        yuv.colorspace = encoder.colorspace
         yuv.color_primaries, yuv.color_trc = encoder.color_primaries, encoder.color_trc
         return yuv
 
@@ -145,10 +152,10 @@ class _Sound:
 
     def __init__(self, file: Any, form: _Format, clip: Clip, source: Any) -> None:
         self._file, self._clip, self._time = file, clip, Fraction(0)
-        self._tracks: dict[Any, tuple[Any, bool]] = {}
+        self._tracks: dict[Any, tuple[Any, bool, Clock]] = {}
         for stream in source.streams:
             if stream.type == "audio" and stream.cctx is not None and stream.cctx.sample_rate:
-                self._tracks[stream] = self._track_for(stream, form)
+                self._tracks[stream] = *self._track_for(stream, form), Clock(source)
                 continue
             stream.discard = av.stream.Discard.all
             if stream.type == "audio":
@@ -181,10 +188,11 @@ class _Sound:
             self._file.mux(packets)
 
     def _converted(self, packet: Any) -> list[Any]:
-        track, is_copied = self._tracks[packet.stream]
-        if packet.pts is not None:
-            packet.pts = packet.dts = packet.pts - round(self._clip.start / packet.time_base)
-            self._time = packet.pts * packet.time_base
+        track, is_copied, clock = self._tracks[packet.stream]
+        if packet.size:
+            tick = Fraction(packet.time_base)
+            self._time = clock.time_of(packet.pts, tick, (packet.duration or 0) * tick)
+            packet.pts = packet.dts = round(self._time / tick)
         if is_copied:
             packet.stream = track
             return [packet] if packet.size else []

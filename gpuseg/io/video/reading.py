@@ -1,6 +1,7 @@
 """A clip's frames as they are meant to be seen: upright, in RGB, at their full depth."""
 
 import itertools
+import math
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from fractions import Fraction
@@ -27,6 +28,7 @@ DEEP_GAIN = np.float32(257 / 256)
 _MAX_SD_SIZE = 1279, 576
 _DEFAULT_RATE = 25
 _MAX_SHORTFALL = 0.25  # Seconds. Headers round, and some count the sound's padding.
+_MAX_JITTER, _MAX_GAP = 0.25, 10  # Seconds back and on. Further, the clock was set again.
 # EXIF's orientation, by the signs of the display matrix's upper left entries.
 _ORIENTATIONS = {
     (-1, 0, 0, 1): 2,
@@ -56,6 +58,27 @@ def usual_matrix(width: int, height: int) -> int:
     return BT601 if width <= _MAX_SD_SIZE[0] and height <= _MAX_SD_SIZE[1] else BT709
 
 
+class Clock:
+    """Turns one stream's timestamps into rising times from the start of its file."""
+
+    def __init__(self, file: Any) -> None:
+        self._offset = -Fraction(file.start_time or 0, av.time_base)
+        may_jump = file.format.flags & av.format.Flags.ts_discont.value
+        self._max_gap = _MAX_GAP if may_jump else math.inf
+        self._last: Fraction | None = None
+        self._end = Fraction(0)
+
+    def time_of(self, stamp: int | None, tick: Fraction, duration: Fraction) -> Fraction:
+        time = self._end if stamp is None else stamp * tick + self._offset
+        if self._last is not None:
+            if not -_MAX_JITTER < time - self._last < self._max_gap:  # Recordings were joined.
+                self._offset += self._end - time
+                time = self._end
+            time = max(time, self._last + tick)
+        self._last, self._end = time, time + duration
+        return time
+
+
 class Clip:
     """What a file's header and first frame say. It holds no open file."""
 
@@ -67,7 +90,6 @@ class Clip:
                 first = next(frames)
             self.rate = Fraction(stream.guessed_rate or stream.average_rate or _DEFAULT_RATE)
             self.time_base = Fraction(stream.time_base)
-            self.start = Fraction(file.start_time or 0, av.time_base)
             self.length = stream.frames or round((file.duration or 0) * self.rate / av.time_base)
             self.timecode = (file.metadata | stream.metadata).get("timecode")
             self.has_sound = bool(file.streams.audio)
@@ -91,14 +113,12 @@ class Clip:
         converter = av.video.reformatter.VideoReformatter()
         with decoding(self.path), open_local(self.path) as file:
             decoded = _decoded(file, _pictures_in(file))
-            last, end, offset = Fraction(-1), Fraction(0), -self.start
+            clock = Clock(file)
             for frame in _deinterlaced(decoded) if self.is_interlaced else decoded:
-                tick = Fraction(frame.time_base or self.time_base)
-                time = end if frame.pts is None else max(frame.pts * tick + offset, Fraction(0))
-                if time <= last:  # The clock of joined recordings starts again.
-                    time, offset = end, end - frame.pts * tick
-                last, end = time, time + (frame.duration * tick or 1 / self.rate)
-                yield Frame(*self._as_rgb(frame, converter), time, end - time)
+                tick = Fraction(frame.time_base)
+                duration = frame.duration * tick or 1 / self.rate
+                time = clock.time_of(frame.pts, tick, duration)
+                yield Frame(*self._as_rgb(frame, converter), time, duration)
 
     def _as_rgb(self, frame: Any, converter: Any) -> tuple[HostArray, HostArray | None]:
         if frame.colorspace == UNSPECIFIED:
@@ -139,7 +159,8 @@ def _decoder_of(stream: Any) -> Any:
 
 def _decoded(file: Any, stream: Any) -> Generator[Any, None, None]:
     """Yield FFmpeg's frames, and refuse what it would conceal or leave out."""
-    decoder, count, end, has_begun = _decoder_of(stream), 0, 0.0, False
+    decoder, count, end = _decoder_of(stream), 0, 0.0
+    has_begun = is_cut = False
     try:
         for packet in file.demux():
             if packet.pts is not None:
@@ -150,13 +171,16 @@ def _decoded(file: Any, stream: Any) -> Generator[Any, None, None]:
                     if frame.is_corrupt or frame.decode_error_flags:
                         raise ValueError(f"it is damaged near frame {count + 1}")
                     count += 1
+                    frame.pts, frame.time_base = frame.best_effort_timestamp, stream.time_base
                     yield frame
-                if packet.is_corrupt:
-                    raise ValueError(f"it is damaged or cut short near frame {count + 1}")
+                if packet.size:  # Only the last counts: the seam of joined files is marked too.
+                    is_cut = packet.is_corrupt
     except av.InvalidDataError:
         raise ValueError(f"it is damaged near frame {count + 1}") from None
     if count == 0:
         raise ValueError("it has no frame that can be decoded")
+    if is_cut:
+        raise ValueError("it is cut short: its last frame is incomplete")
     stated = (file.duration or 0) / av.time_base
     if file.duration_estimation_method == "stream" and 0 < end < stated - _MAX_SHORTFALL:
         raise ValueError(f"it is cut short: it ends after {end:.1f} of {stated:.1f} seconds")
