@@ -13,7 +13,7 @@ from datasets import photos
 from datasets.made_up import mattes
 from gpuseg import io
 from gpuseg.algorithms import registry
-from tests.support import gates, processes
+from tests.support import clips, gates, processes
 
 PAGES = [processes.ROOT / "README.md", *sorted((processes.ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -28,7 +28,7 @@ def blocks(page, language):
 @each_page
 def test_the_code_runs(page, command, tmp_path):
     script, shell = "\n".join(blocks(page, "python")), "\n".join(blocks(page, "sh"))
-    for module, sign in (("torch", "import torch"), ("dask", "chunked")):
+    for module, sign in (("torch", "import torch"), ("dask", "chunked"), ("av", "clip.mp4")):
         if sign in script + shell:
             gates.require_module(module, f"pip install {module}")
     Path("photos").mkdir()
@@ -48,6 +48,9 @@ def test_the_code_runs(page, command, tmp_path):
     io.write_labels("film.tif", photos.photo("chelsea").T)
     alpha = mattes.soft_disc(90, 120)[2][..., None]
     io.write_image("shot.jpg", alpha * [0.6, 0.3, 0.2] + (1 - alpha) * np.array([0.1, 0.8, 0.2]))
+    if "clip.mp4" in script + shell:
+        clips.film("clip.mp4", [clips.shot(step) for step in range(3)], codec="libx264")
+        io.write_image("empty.png", clips.shot(subject=clips.GREEN))
     for line in re.findall(r"(?:^|&& )gpuseg (.*)", shell, re.MULTILINE):
         assert command(line)
     done = processes.run([sys.executable, "-c", script], tmp_path)

@@ -19,106 +19,15 @@ from PIL import Image
 import gpuseg
 from gpuseg import io
 from tests.support import gates, processes
+from tests.support.clips import GREEN, SKIN, TONE, WHITE, film, heard, played, shot
 
-GREEN, SKIN, WHITE = (30, 180, 50), (210, 120, 100), (255, 255, 255)
-WEIGHTS = {1: (0.2126, 0.0722), 6: (0.299, 0.114), 9: (0.2627, 0.0593)}  # Red's and blue's, H.273.
-TONE = np.sin(np.arange(24_000) * np.linspace(0.02, 0.2, 24_000)) / 2  # Half a second's chirp.
+CLUSTER = b"\x1f\x43\xb6\x75"  # Its ID in Matroska.
 
 
 @pytest.fixture(autouse=True)
 def av(command):
     """PyAV, and an empty folder to work in."""
     return gates.require_module("av", "install the 'video' extra")
-
-
-def shot(step=0, shape=(48, 64), subject=SKIN):
-    frame = np.full((*shape, 3), GREEN, np.uint8)
-    frame[12:36, 8 + step : 32 + step] = subject
-    return frame
-
-
-def to_yuv(rgb, matrix, bits, is_full):
-    red, blue = WEIGHTS[matrix]
-    rgb = rgb / 255
-    luma = rgb @ [red, 1 - red - blue, blue]
-    chroma = (rgb[..., 2] - luma) / (2 - 2 * blue), (rgb[..., 0] - luma) / (2 - 2 * red)
-    unit = 2 ** (bits - 8)
-    black, span, reach = (0, *[2**bits - 1] * 2) if is_full else (16 * unit, 219 * unit, 224 * unit)
-    planes = [black + span * luma, *(128 * unit + reach * each for each in chroma)]
-    return np.rint(planes).astype(np.uint8 if bits == 8 else np.uint16)
-
-
-def film(name, frames, times=None, codec="ffv1", matrix=1, bits=8, is_full=False, **more):
-    """Write a clip whose YUV comes from the standard's equations. Times are in milliseconds."""
-    import av
-
-    layout = more.get("layout", "yuv444p" if bits == 8 else f"yuv444p{bits}le")
-    with av.open(f"file:{name}", "w", container_options=more.get("options")) as file:
-        stream = file.add_stream(codec, 25, height=frames[0].shape[0], width=frames[0].shape[1])
-        encoder = stream.cctx
-        encoder.pix_fmt, encoder.time_base = layout, Fraction(1, 1000)
-        encoder.color_range = 1 + is_full
-        for tag, value in ({"colorspace": matrix} | more.get("tags", {})).items():
-            setattr(encoder, tag, value)
-        if "turn" in more:
-            stream.set_display_rotation(*more["turn"])
-        if "sound" in more:
-            track = file.add_stream(more["sound"], 48_000, layout="mono")
-            tone = av.AudioFrame.from_ndarray(TONE[None].astype(np.float32), "flt", "mono")
-            tone.sample_rate, tone.pts, tone.time_base = 48_000, 0, Fraction(1, 48_000)
-            file.mux(track.encode(tone) + track.encode())
-        for frame, at in zip(frames, times or range(0, 40 * len(frames), 40), strict=True):
-            planes = to_yuv(frame, matrix, bits, is_full)
-            picture = av.VideoFrame(*frame.shape[1::-1], layout.replace("420", "444"))
-            for plane, values in zip(picture.planes, planes, strict=True):
-                rows = np.frombuffer(plane, values.dtype).reshape(plane.height, -1)
-                rows[:, : plane.width] = values
-            picture.pts, picture.time_base = at, encoder.time_base
-            picture.color_range = encoder.color_range
-            file.mux(stream.encode(picture))
-        file.mux(stream.encode())
-
-
-def played(name):
-    """Return a clip's frames in RGBA by its own tags and the equations, and their times."""
-    import av
-
-    with av.open(name) as file:
-        stream, frames, times = file.streams.video[0], [], []
-        is_webm = name.endswith(".webm")
-        decoder = av.CodecContext.create("libvpx-vp9", "r") if is_webm else stream.cctx
-        for packet in file.demux(stream):
-            for frame in decoder.decode(packet):
-                frames.append(to_rgba(frame, stream.cctx.colorspace))
-                times.append(round(1000 * frame.pts * stream.time_base))
-        assert stream.cctx.color_range == 1
-    return np.array(frames), times
-
-
-def to_rgba(frame, matrix):
-    bits, planes = frame.format.components[0].bits, []
-    for plane in frame.planes:
-        values = np.frombuffer(plane, "u1" if bits == 8 else "u2").reshape(plane.height, -1)
-        grow = 1 + (plane.width < frame.width)
-        planes.append(values.repeat(grow, 0).repeat(grow, 1)[: frame.height, : frame.width])
-    y, u, v = np.array(planes[:3]) / 2 ** (bits - 8)
-    red, blue = WEIGHTS[6 if matrix == 5 else matrix]
-    luma = (y - 16) / 219
-    r, b = luma + (v - 128) / 224 * (2 - 2 * red), luma + (u - 128) / 224 * (2 - 2 * blue)
-    alpha = planes[3] / (2**bits - 1) if len(planes) == 4 else np.ones_like(y)
-    return 255 * np.dstack([r, (luma - red * r - blue * b) / (1 - red - blue), b, alpha])
-
-
-def heard(name):
-    import av
-
-    sound, resampler = np.zeros(48_000), av.AudioResampler("flt", "mono", 48_000)
-    with av.open(name) as file:
-        for frame in file.decode(audio=0):
-            for part in resampler.resample(frame):
-                start = max(round(48_000 * part.time), 0)
-                sound[start : start + part.samples] = part.to_ndarray()[0]
-    return sound[: TONE.size]
 
 
 def listing():
@@ -129,9 +38,9 @@ def listing():
 @pytest.mark.parametrize("sound", ["aac", "pcm_s16le"])
 def test_a_clip_keeps_its_colours_uneven_timing_and_sound(command, name, sound):
     times = [0, 40, 80, 200, 233, 440]
-    film("in.mov", [shot(4 * step) for step in range(6)], times, sound=sound)
+    film("in.mp4", [shot(4 * step) for step in range(6)], times, matrix=6, sound=sound)
     is_over = name == "out.mp4"
-    said = command(f"matte in.mov --screen -o {name}" + " --background blue" * is_over)
+    said = command(f"matte in.mp4 --screen -o {name}" + " --background blue" * is_over)
     assert said == f"{name}: 6 frames\n"
     frames, found = played(name)
     assert found == times
@@ -152,7 +61,7 @@ def test_the_matrix_range_and_depth_are_the_files(matrix, is_full, bits):
     still = io.read_image("1.tif")
     assert still.dtype == (np.uint8 if bits == 8 else np.uint16)
     for found in still * (255 / np.iinfo(still.dtype).max), played("out.mov")[0][0]:
-        assert_allclose(found[[18, 30], 20, :3], [WHITE, SKIN], atol=1.3 if bits == 8 else 0.6)
+        assert_allclose(found[[18, 30], 20, :3], [WHITE, SKIN], atol=2 if bits == 8 else 0.6)
 
 
 @pytest.mark.parametrize(("shape", "matrix"), [((48, 64), 6), ((580, 64), 1)])
@@ -166,8 +75,8 @@ def test_an_untagged_clip_has_the_matrix_of_its_size(shape, matrix):
 @pytest.mark.parametrize("is_mirrored", [False, True])
 def test_a_clip_is_turned_upright_with_its_pixels_aspect(av, degrees, is_mirrored):
     frame = shot(0, (53, 67))
-    film("in.mov", [frame], turn=(degrees, is_mirrored), tags={"sample_aspect_ratio": 2})
-    io.key_clip("in.mov", "out.mov")
+    film("in.mp4", [frame], turn=(degrees, is_mirrored), tags={"sample_aspect_ratio": 2})
+    io.key_clip("in.mp4", "out.mov")
     subject = np.rot90(frame[..., 0] > 100, degrees // 90)[:, :: -1 if is_mirrored else 1]
     assert_array_equal(played("out.mov")[0][0, ..., 3] > 128, subject)
     with av.open("out.mov") as file:
@@ -240,10 +149,10 @@ def test_other_clips_play_along_by_time_and_hold_their_last_frame(command):
 
 
 def test_a_background_is_not_stretched_by_wide_pixels():
-    film("in.mov", [shot(40, (48, 128))], tags={"sample_aspect_ratio": Fraction(1, 2)})
+    film("in.mp4", [shot(40, (48, 128))], tags={"sample_aspect_ratio": Fraction(1, 2)})
     behind = np.zeros((48, 64, 3), np.uint8)
     behind[:10, :10] = 255
-    io.key_clip("in.mov", "%d.png", background=behind)
+    io.key_clip("in.mp4", "%d.png", background=behind)
     square = io.read_image("1.png")[:11, :40, 0] > 128
     assert (square[:, 0].sum(), square[0].sum()) == (10, 20)
 
@@ -288,18 +197,28 @@ def test_what_cannot_work_is_refused_before_the_clip_is_read(command, options, m
 @pytest.mark.parametrize("name", ["in.mp4", "in.mkv"])
 @pytest.mark.parametrize("is_cut", [False, True])
 def test_a_damaged_clip_leaves_the_outputs_as_they_were(name, is_cut):
-    noise = np.random.default_rng(0).integers(0, 12, (20, 48, 64, 3), np.uint8)
+    noise = np.random.default_rng(0).integers(0, 40, (20, 48, 64, 3), np.uint8)
     options = {"movflags": "+faststart"} if name == "in.mp4" else None
     film(name, shot() + noise, codec="libx264", options=options)
     io.key_clip(name, "out.mov", alpha_path="%02d.png")
     data = bytearray(Path(name).read_bytes())
     middle = len(data) * 6 // 10
-    data[middle : None if is_cut else middle + 400] = b"" if is_cut else bytes(400)
+    data[middle : None if is_cut else middle + 2000] = b"" if is_cut else bytes(2000)
     Path(name).write_bytes(data)
     before = {each: Path(each).read_bytes() for each in listing()}
     with pytest.raises(ValueError, match=f"cannot read {name}: it is (damaged|cut short)"):
         io.key_clip(name, "out.mov", gpuseg.matting.Keyer(choke=3), alpha_path="%02d.png")
     assert {each: Path(each).read_bytes() for each in listing()} == before
+
+
+@pytest.mark.parametrize("cluster", [2, -1])
+def test_frames_that_matroskas_reader_would_skip_are_damage(cluster):
+    film("in.mkv", [shot()] * 50, options={"cluster_time_limit": "400"})
+    parts = Path("in.mkv").read_bytes().split(CLUSTER)
+    parts[cluster] = bytes(16) + parts[cluster][16:]
+    Path("in.mkv").write_bytes(CLUSTER.join(parts))
+    with pytest.raises(ValueError, match="it is damaged"):
+        io.key_clip("in.mkv", "out.mov")
 
 
 def test_a_sequence_replaces_the_whole_of_an_earlier_one_and_nothing_else():

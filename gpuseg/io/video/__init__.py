@@ -1,1 +1,1 @@
-"""Clips in and out, through PyAV, which only `reading` and `movies` import."""
+"""Clips in and out, through PyAV."""

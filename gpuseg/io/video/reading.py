@@ -15,6 +15,7 @@ from gpuseg.backend.cores import thread_count
 from gpuseg.io import lazy
 from gpuseg.io.limits import MAX_PIXELS, decoding
 from gpuseg.io.pictures import is_transposed, upright
+from gpuseg.io.video import damage
 
 av: Any = lazy.require("av", "video")
 
@@ -27,7 +28,6 @@ DEEP_GAIN = np.float32(257 / 256)
 
 _MAX_SD_SIZE = 1279, 576
 _DEFAULT_RATE = 25
-_MAX_SHORTFALL = 0.25  # Seconds. Headers round, and some count the sound's padding.
 _MAX_JITTER, _MAX_GAP = 0.25, 10  # Seconds back and on. Further, the clock was set again.
 # EXIF's orientation, by the signs of the display matrix's upper left entries.
 _ORIENTATIONS = {
@@ -50,7 +50,10 @@ class Frame(NamedTuple):
 
 def open_local(path: Path) -> Any:
     """Open a file, whose name and playlists can lead only to other local files."""
-    return av.open(f"file:{path.absolute()}", container_options={"protocol_whitelist": "file"})
+    try:
+        return av.open(f"file:{path.absolute()}", container_options={"protocol_whitelist": "file"})
+    except (av.InvalidDataError, av.EOFError):
+        raise ValueError("it is damaged or cut short, or is not a clip of local files") from None
 
 
 def usual_matrix(width: int, height: int) -> int:
@@ -140,8 +143,7 @@ def _pictures_in(file: Any) -> Any:
         raise ValueError("it has no video")
     if stream.cctx is None:
         raise ValueError("PyAV has no decoder for its video")
-    if any(entry.pos + entry.size > file.size > 0 for entry in stream.index_entries[-1:]):
-        raise ValueError("it is cut short: the file ends before its last frame")
+    damage.check_whole(file)
     return stream
 
 
@@ -159,31 +161,19 @@ def _decoder_of(stream: Any) -> Any:
 
 def _decoded(file: Any, stream: Any) -> Generator[Any, None, None]:
     """Yield FFmpeg's frames, and refuse what it would conceal or leave out."""
-    decoder, count, end = _decoder_of(stream), 0, 0.0
-    has_begun = is_cut = False
+    decoder, count = _decoder_of(stream), 0
     try:
-        for packet in file.demux():
-            if packet.pts is not None:
-                end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-            has_begun |= packet.stream is stream and packet.is_keyframe  # A capture may not.
-            if packet.stream is stream and has_begun:
-                for frame in decoder.decode(packet):
-                    if frame.is_corrupt or frame.decode_error_flags:
-                        raise ValueError(f"it is damaged near frame {count + 1}")
-                    count += 1
-                    frame.pts, frame.time_base = frame.best_effort_timestamp, stream.time_base
-                    yield frame
-                if packet.size:  # Only the last counts: the seam of joined files is marked too.
-                    is_cut = packet.is_corrupt
-    except av.InvalidDataError:
+        for packet in damage.packets_of(file, stream):
+            for frame in decoder.decode(packet):
+                count += 1
+                if frame.is_corrupt or frame.decode_error_flags:
+                    raise ValueError(f"it is damaged near frame {count}")
+                frame.pts, frame.time_base = frame.best_effort_timestamp, stream.time_base
+                yield frame
+    except (av.InvalidDataError, av.EOFError):
         raise ValueError(f"it is damaged near frame {count + 1}") from None
     if count == 0:
-        raise ValueError("it has no frame that can be decoded")
-    if is_cut:
-        raise ValueError("it is cut short: its last frame is incomplete")
-    stated = (file.duration or 0) / av.time_base
-    if file.duration_estimation_method == "stream" and 0 < end < stated - _MAX_SHORTFALL:
-        raise ValueError(f"it is cut short: it ends after {end:.1f} of {stated:.1f} seconds")
+        raise ValueError("it is damaged, or has no frames")
 
 
 def _deinterlaced(frames: Iterator[Any]) -> Iterator[Any]:
