@@ -66,11 +66,20 @@ REFINEMENT_STEPS = 12, 30, 40  # On the finest level, the next, and the others.
 _CLOSED_FORM_STEPS = 100
 
 
+class Shortcuts(NamedTuple):
+    """What spares work on one level of a clip's frame."""
+
+    steps: int  # Of each refinement.
+    palettes: DeviceArray | None  # An earlier frame's.
+    band: DeviceArray  # The cells around which this level or a finer one will read the moments.
+
+
 @dataclass(frozen=True)
 class Parameters:
     solver: Solver
     refine: bool
     backing: Backing | None = None  # In keying.
+    shortcuts: Shortcuts | None = None
 
 
 class Layers(NamedTuple):
@@ -133,7 +142,14 @@ def solve_layers(
     if given is None:
         check_room(backend, values, level, cells.size, parameters.refine)
     solution = solve_alpha(backend, level, cells, parameters, given=given)
-    alternation = solution.alternation
+    return layers_of(backend, solution, cells, values, bases)
+
+
+def layers_of(
+    backend: Backend, solution: Solution, cells: DeviceArray, values: DeviceArray, bases: HostArray
+) -> Layers:
+    """Solve for F and B in the `cells` of the finest level. `values` becomes the foreground."""
+    level, alternation = solution.level, solution.alternation
     pairs = None if alternation is None else alternation.pairs
     foreground, background = layers.separate(
         backend, level, cells, solution.moments, solution.alpha, pairs, values, bases
@@ -155,17 +171,35 @@ def solve_alpha(
 ) -> Solution:
     """Solve the unknown `cells` of `level`, which is `depth` halvings from the image."""
     # Ours: the coarser level first. Its sure pixels become samples, and its alpha the start.
-    coarser = _solve_coarser(backend, level, parameters, depth, given)
+    return solve_level(
+        backend,
+        level,
+        cells,
+        parameters,
+        depth,
+        _solve_coarser(backend, level, parameters, depth, given),
+    )
 
+
+def solve_level(
+    backend: Backend,
+    level: Level,
+    cells: DeviceArray,
+    parameters: Parameters,
+    depth: int,
+    coarser: Solution | None,
+) -> Solution:
+    """As `solve_alpha`, from the `coarser` level's solution. The pyramid's top has none."""
     # The clusters of each side, and their moments near each pixel.
     if coarser is None:
         start = _start_at_top(backend, level, cells, parameters, depth)
     else:
-        start = _start_from(backend, level, cells, coarser, depth)
+        start = _start_from(backend, level, cells, coarser, parameters, depth)
 
     # Each pixel's own estimate of alpha.
     targets, alternation = _estimate(backend, start, cells, coarser, parameters)
     steps = REFINEMENT_STEPS[-1 if coarser is None else min(depth, len(REFINEMENT_STEPS) - 1)]
+    steps = steps if parameters.shortcuts is None else parameters.shortcuts.steps
     del coarser  # Frees its planes before the refinement, which needs the most memory.
 
     # Ours: (L + P) alpha = P target, with P each target's confidence.
@@ -182,20 +216,29 @@ def solve_alpha(
 def _start_at_top(
     backend: Backend, level: Level, cells: DeviceArray, parameters: Parameters, depth: int
 ) -> Solution:
-    colors, states = backend.all_to_host(level.color, level.state)  # Waits for the device.
-    palettes = backend.xp.asarray(find_palettes(colors, states))
-    is_scribbled = scribbles.are_scribbles(states) & (parameters.backing is None)
+    steps, palettes, _ = parameters.shortcuts or (_CLOSED_FORM_STEPS, None, None)
+    is_scribbled = np.zeros(level.pictures, bool)
+    if palettes is None:
+        colors, states = backend.all_to_host(level.color, level.state)  # Waits for the device.
+        palettes = backend.xp.asarray(find_palettes(colors, states))
+        is_scribbled = scribbles.are_scribbles(states) & (parameters.backing is None)
     moments = local_moments(backend, level, palettes)
     alpha = trimap_alpha(backend, level)
     if parameters.refine:  # Ours: closed-form matting places colours that no sample has.
-        alpha = refinement.refine(backend, level, cells, None, alpha, _CLOSED_FORM_STEPS)
+        alpha = refinement.refine(backend, level, cells, None, alpha, steps)
     return Solution(level, depth, alpha, moments, palettes, is_scribbled)
 
 
 def _start_from(
-    backend: Backend, level: Level, cells: DeviceArray, coarser: Solution, depth: int
+    backend: Backend,
+    level: Level,
+    cells: DeviceArray,
+    coarser: Solution,
+    parameters: Parameters,
+    depth: int,
 ) -> Solution:
     only_for = None if depth else cells  # No finer level will read them.
+    only_for = only_for if parameters.shortcuts is None else parameters.shortcuts.band
     above = coarser.level, coarser.alpha
     moments = local_moments(backend, level, coarser.palettes, *above, coarser.moments, only_for)
     alpha = enlarged_alpha(backend, level, cells, *above)

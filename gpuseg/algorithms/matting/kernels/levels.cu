@@ -68,7 +68,7 @@ __global__ void start_alpha(i64 count, const u8* state, float* alpha) {
 // Bilinear, into the unknown pixels of each listed cell.
 __global__ void enlarge(i64 count, const int* cells, const u8* state, Geometry level,
                         const float* parent_alpha, Geometry parent, float* alpha) {
-    if (lane_item() >= count) return;
+    if (lane_item() >= count || cells[lane_item()] < 0) return;
     i64 at = own_pixel(cells[lane_item()], level.pitch);
     if (state[at] != UNKNOWN) return;
     i64 row = at / level.pitch;

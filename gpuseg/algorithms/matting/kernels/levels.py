@@ -132,12 +132,15 @@ class Level:
         """The index that takes the margin off planes."""
         return np.s_[..., MARGIN : MARGIN + self.height, MARGIN : MARGIN + self.width]
 
-    def unknown_cells(self, backend: Backend) -> DeviceArray:
-        """Return the cells that hold an unknown pixel. This waits for the device."""
+    def unknown_cells(self, backend: Backend, waits: bool = True) -> DeviceArray:
+        """Return the cells that hold an unknown pixel. This `waits` for the device.
+
+        Otherwise the list there has room for all cells, and ends with -1.
+        """
         marks = backend.xp.empty(self.state.size // LANES, np.bool_)
         state = self.arguments["state"]
         backend.launch(mark_cells, marks.size, state=state, pitch=self.pitch, marks=marks, cost=4)
-        return flatnonzero(backend, marks)
+        return flatnonzero(backend, marks, None if waits else marks.size)
 
     def halved(self, backend: Backend, keeps_unknown: bool = False) -> Self:
         """Average 2x2. A pixel is on one side if a child is, and none is on the other.

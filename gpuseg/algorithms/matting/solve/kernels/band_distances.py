@@ -20,6 +20,7 @@ from gpuseg.backend.simd import Lanes, load_square, splat
 from gpuseg.imaging.inputs.mattes import BACKGROUND, FOREGROUND, UNKNOWN
 
 FAR = 17  # Stands for this many pixels or more. A coarser level sees across a wider band.
+_CPU_RUN = 128  # Pixels of a row that are skipped together, if none is unknown.
 
 _cuda = CudaFile(__file__, Geometry, constants_in(vars()), BACKGROUND=BACKGROUND)
 
@@ -42,8 +43,10 @@ def measure_columns(
     start: int, stop: int, state: HostArray, level: Geometry, out: HostArray
 ) -> None:
     plane, rows, pitch = level.plane, level.rows, level.pitch
-    for row in range(start // pitch, (stop - 1) // pitch + 1):
-        first, last = max(start, row * pitch), min(stop, (row + 1) * pitch)
+    last = start
+    while last < stop:
+        first, row = last, last // pitch
+        last = min(stop, (row + 1) * pitch, first + _CPU_RUN)
         own, y = state[first:last], row % rows
         has_unknown = False
         for x in range(len(own)):

@@ -4,6 +4,7 @@
 __global__ void unmix(i64 count, const int* cells, const float* color, const u8* state, Geometry level,
                       const float* moments, const float* alphas, const u8* pairs, const float* to_bands, int bands,
                       float* foreground, float* background) {
+    if (cells[(i64)blockIdx.x * (BLOCK / LANES)] < 0) return;  // The whole block does.
     int cell = lane_item() < count ? cells[lane_item()] : -1;
     i64 at = own_pixel(max(cell, 0), level.pitch);
     float alpha = cell < 0 ? 0 : alphas[at];

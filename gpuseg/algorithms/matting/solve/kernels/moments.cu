@@ -125,7 +125,7 @@ __global__ void blur_tiles(i64 count, const float* own, int rows, int columns, c
 
 // Mark the tiles within one tile of each cell's own in `near`, and those within two in `far`.
 __global__ void mark_tiles(i64 count, const int* cells, Geometry level, bool* near, bool* far) {
-    if (item() >= count) return;
+    if (item() >= count || cells[item()] < 0) return;
     int across = level.pitch / CELL, rows = level.tile_rows, columns = level.tile_columns, height = level.rows / CELL;
     int cell = cells[item()] - across - 1;
     int picture = cell / across / height, y = cell / across % height / 2, x = cell % across / 2;

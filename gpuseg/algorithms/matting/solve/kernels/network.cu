@@ -35,9 +35,11 @@ __global__ void predict_targets(i64 count, const int* cells, const float* color,
                                 Geometry parent, const float* parent_alpha, const u8* columns, bool is_finest,
                                 const bool* is_scribbled, const float* screen, const float* plate,
                                 const float* weights, float* alpha, float* estimates, bool* is_active, float* record) {
-    // Threads beyond the last cell repeat it and write nothing, as a warp's sums need them all.
-    bool is_real = lane_item() < count;
-    int cell = cells[min(lane_item(), count - 1)], pitch = level.pitch;
+    // Threads beyond the last cell repeat their block's first and write nothing, as a warp's sums need them all.
+    int first_cell = cells[(i64)blockIdx.x * (BLOCK / LANES)];
+    if (first_cell < 0) return;  // The whole block does.
+    bool is_real = lane_item() < count && cells[lane_item()] >= 0;
+    int cell = is_real ? cells[lane_item()] : first_cell, pitch = level.pitch;
     Models models = fit_models(moments, level, cell, 1);
     i64 at = own_pixel(cell, pitch);
     Color pixel = color_at(color, level.plane, at);

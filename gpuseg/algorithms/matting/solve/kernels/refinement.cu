@@ -71,7 +71,7 @@ __global__ void index_cells(i64 count, const int* cells, int cell_count, const b
                             int max_patches, const float* now, float* next, int* items, int* slots, int* patches) {
     if (item() < count) next[item()] = now[item()];
     if (item() >= cell_count) return;
-    items[item()] = !is_active || is_active[item()] ? item() : -1;
+    items[item()] = cells[item()] >= 0 && (!is_active || is_active[item()]) ? item() : -1;
     if (items[item()] < 0) return;
     int cell = cells[item()];
     int y = cell / (pitch / CELL) * CELL, x = cell % (pitch / CELL) * CELL;
