@@ -18,7 +18,7 @@ __device__ inline int lane_or(int bits) { return lane_reduce(bits, [](int a, int
 __global__ void flag_cells(i64 count, const float* color, const u8* state, Geometry level,
                            const float* screen, const float* field,
                            Shape field_shape, const float* plate, float pixel_limit,
-                           float cell_limit, float darkest, u8* flags) {
+                           float cell_limit, float darkest, const float* motion, u8* flags) {
     i64 cell = min(lane_item(), count - 1), at = own_pixel(cell, level.pitch);
     bool is_inside = state[at] != OUTSIDE;
     float members = lane_sum((float)is_inside), share = is_inside / fmaxf(members, 1);
@@ -55,7 +55,8 @@ __global__ void flag_cells(i64 count, const float* color, const u8* state, Geome
     int found = lane_or(own * is_inside | THICK * is_thin) ^ (SOFT | THICK);
     if (!(found & TRANSLUCENT)) found = SUBJECT | (found & THICK);
     else found &= found & SUBJECT ? ~THICK : ~(THICK | SOFT);
-    if (lane_item() < count && lane() == 0) flags[cell] = members ? found | SUBJECT_AROUND * (found & SUBJECT) : 0;
+    if (lane_item() < count && lane() == 0 && (!motion || motion[cell] > 0))
+        flags[cell] = members ? found | SUBJECT_AROUND * (found & SUBJECT) : 0;
 }
 
 __global__ void dilate_flags(i64 count, const u8* flags, int length, int stride, int near, u8* out) {
@@ -71,8 +72,9 @@ __global__ void dilate_flags(i64 count, const u8* flags, int length, int stride,
 __global__ void decide_states(i64 count, const float* color, u8* state, Geometry level,
                               const float* screen, const float* field,
                               Shape field_shape, const float* plate,
-                              const u8* flags, int unknown_flags, bool marks_cores, bool* has_foreground) {
-    if (lane_item() >= count) return;
+                              const u8* flags, int unknown_flags, bool marks_cores, const bool* is_done,
+                              bool* has_foreground) {
+    if (lane_item() >= count || (is_done && *is_done)) return;
     int own = flags[lane_item()];
     i64 at = own_pixel(lane_item(), level.pitch);
     if (state[at] == OUTSIDE || !(own & SUBJECT || (own & FAINT && own & SUBJECT_AROUND))) return;

@@ -29,6 +29,8 @@ from gpuseg.algorithms.matting.keying.screens import NEUTRAL_DARKEST
 from gpuseg.backend import (
     Backend,
     CudaFile,
+    DeviceArray,
+    EmptyIfAbsent,
     HostArray,
     ceil_div,
     constants_in,
@@ -77,12 +79,16 @@ def set_states(
     darkest: float,
     width: int,
     marks_cores: bool,
-) -> None:
+    earlier: tuple[DeviceArray, DeviceArray] | None = None,
+) -> DeviceArray:
     """Set the states of one picture's `level`, with at least `width` pixels unknown at an edge.
 
     `marks_cores` is for a trimap that is solved without the key: thin things get some foreground.
+    Return the cells' own flags. Given an `earlier` frame's, and each cell's motion since then, those
+    of still cells are kept.
     """
-    flags = backend.xp.empty(level.state.size // LANES, np.uint8)
+    own, motion = earlier or (backend.xp.empty(level.state.size // LANES, np.uint8), None)
+    flags = own
     backend.launch(
         flag_cells,
         flags.size,
@@ -91,6 +97,7 @@ def set_states(
         pixel_limit=max(_PIXEL_LIMIT[0] * noise, _PIXEL_LIMIT[1]),
         cell_limit=max(_CELL_LIMIT[0] * mottle, _CELL_LIMIT[1]),
         darkest=darkest,
+        motion=motion,
         flags=flags,
         cost=128,
     )
@@ -109,7 +116,7 @@ def set_states(
             cost=1 + near // 4,
         )
     # The solve wants some foreground, however soft.
-    has_foreground = backend.xp.zeros(1, np.bool_)
+    is_done, has_foreground = None, backend.xp.zeros(2, np.bool_)
     for unknown_flags in (TRANSLUCENT | SOFT, TRANSLUCENT):
         backend.launch(
             decide_states,
@@ -119,11 +126,12 @@ def set_states(
             flags=flags,
             unknown_flags=unknown_flags,
             marks_cores=marks_cores,
+            is_done=is_done,
             has_foreground=has_foreground,
             cost=32,
         )
-        if backend.to_host(has_foreground)[0]:  # Waits for the device.
-            break
+        is_done, has_foreground = has_foreground, has_foreground[1:]
+    return own
 
 
 @inline
@@ -154,12 +162,15 @@ def flag_cells(
     pixel_limit: float,
     cell_limit: float,
     darkest: float,
+    motion: EmptyIfAbsent,
     flags: HostArray,
 ) -> None:
     pitch = level.pitch
     usual = screen[0], screen[1], screen[2]
     steps = -CELL, CELL, -CELL * i64(pitch), CELL * i64(pitch)
     for cell in range(start, stop):
+        if len(motion) and not motion[cell]:
+            continue
         at = cell_start(cell, pitch)
         is_inside = load_square(state, at, pitch) < OUTSIDE
         flags[cell] = 0
@@ -247,8 +258,11 @@ def decide_states(
     flags: HostArray,
     unknown_flags: int,
     marks_cores: bool,
+    is_done: EmptyIfAbsent,
     has_foreground: HostArray,
 ) -> None:
+    if len(is_done) and is_done[0]:
+        return
     pitch = level.pitch
     states = local((LANES,), np.int32)
     for cell in range(start, stop):
