@@ -69,6 +69,11 @@ class DeviceContext:
     _cupy_stream: Any = None  # Where the caller's own CuPy arrays are made.
     _is_moved: bool = False  # To the GPU, by "auto".
 
+    @property
+    def stays_on_gpu(self) -> bool:
+        """Whether `like` is on the call's GPU, so that no result need be waited for."""
+        return self.gpu is not None and _gpu_of(self.like) == self.gpu
+
     def reopener(self) -> Callable[[], AbstractContextManager[DeviceContext]]:
         """Return a function that starts a later call, which may read what this one has made.
 

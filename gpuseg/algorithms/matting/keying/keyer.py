@@ -1,59 +1,143 @@
 """Keying the frames of a clip, which share a screen."""
 
-from contextlib import suppress
-from dataclasses import replace
-from functools import partial
-from typing import Any
+import math
+from dataclasses import fields
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuseg.algorithms.matting import algorithm
 from gpuseg.algorithms.matting.api import Matte
-from gpuseg.algorithms.matting.keying import screens
-from gpuseg.algorithms.matting.keying.api import LitScreen, find_screen, intensities_of, key
-from gpuseg.backend import ArrayT, Device, InputArray, with_fallback
-from gpuseg.imaging.inputs import ChannelAxis, shape_of
-from gpuseg.imaging.ranges import DataRange
+from gpuseg.algorithms.matting.kernels.levels import Level
+from gpuseg.algorithms.matting.keying import next_frame, screens, shots
+from gpuseg.algorithms.matting.keying.api import Choke, Share, Width, finish, key
+from gpuseg.algorithms.matting.keying.backdrop import Backdrop, NoScreen
+from gpuseg.algorithms.matting.keying.kernels import steadying
+from gpuseg.algorithms.matting.keying.kernels.adjustments import Controls
+from gpuseg.algorithms.matting.keying.shots import Screen, ScreenLike
+from gpuseg.algorithms.matting.keying.takes import Take
+from gpuseg.algorithms.matting.solve.memory_use import check_room, footprint
+from gpuseg.backend import (
+    ArrayT,
+    Device,
+    DeviceArray,
+    DeviceContext,
+    InputArray,
+    device_context,
+    memory,
+)
+from gpuseg.imaging import color, inputs
+from gpuseg.imaging.inputs import ChannelAxis, Image
+from gpuseg.imaging.ranges import DataRange, IntensityScale
+from gpuseg.parameters.declaration import declaration_of, validated
 
-_SAME_SCREEN = 0.15  # The greatest distance between its colours in two frames, against white.
+REFRESH = 8  # Every so many frames, the palettes and all flags are new, and the host waits.
+_ROOM = 2  # Lists for all cells need this many times `footprint`, on all levels together.
+
+
+class _Given(NamedTuple):
+    """A frame, and how to read it."""
+
+    context: DeviceContext
+    frame: InputArray
+    plate: InputArray | None
+    kept: DeviceArray | None
+    channel_axis: ChannelAxis
+    data_range: DataRange
+
+    @property
+    def kind(self) -> tuple[Any, ...]:
+        """What the frames of a take have in common. Its arrays belong to one stream."""
+        context, frame = self.context, self.frame
+        stream = context.gpu is None or context.backend.xp.cuda.get_current_stream().ptr
+        layout = inputs.shape_of(frame), str(getattr(frame, "dtype", "")), self.channel_axis
+        return *layout, str(self.data_range), self.plate is None, context.gpu, stream
+
+    def validated(self, screen: ScreenLike) -> Image:
+        reading = self.channel_axis, self.data_range, self.kept, self.plate is not None
+        return shots.validate_shot(self.context, self.frame, screen, *reading)
+
+    def intensities(self, picture: Image) -> DeviceArray:
+        return color.intensities(self.context.backend, picture, np.float32)[None]
+
+    def backdrop(self, picture: Image, values: DeviceArray, screen: ScreenLike) -> Backdrop:
+        plate = self.plate, self.channel_axis
+        return Backdrop.from_picture(self.context, picture, values, screen, *plate)
+
+
+class _Frame(NamedTuple):
+    """A frame with its screen."""
+
+    picture: Image
+    values: DeviceArray
+    backdrop: Backdrop
+    take: Take
+    is_seen: bool = True  # By the host, which waited for it.
+
+
+class _Last(NamedTuple):
+    """What a frame leaves for the next."""
+
+    kind: tuple[Any, ...]
+    number: int  # In its take, from 0.
+    scale: IntensityScale
+    channel_axis: int | None
+    is_full_range: bool  # Its integers fill their type, so that later ones need no check.
+    may_go_unseen: bool
+    is_seen: bool
+    take: Take
+    level: Level
+    flags: DeviceArray
+    alpha: DeviceArray
+    palettes: DeviceArray
 
 
 class Keyer:
-    """Keys frames in turn with one model of their screen, so that still areas do not flicker.
+    """Keys a clip's frames in turn, faster than `key`, and so that still areas do not flicker.
 
-    Frames of one size share the model, until one of them shows another screen. Its light is
-    fitted again only for a frame in which it has changed.
+    It keeps its screen, and follows changes of light. The first frame, and each one after a cut,
+    is keyed as `key` would, so unrelated pictures may follow one another.
 
     Parameters
     ----------
-    screen : str or sequence of float
-        Roughly the screen's colour. By default it is found.
+    screen : Screen, str or sequence of float
+        As in `key`. By default it is found, and again after each cut.
     tolerance, black, white, choke, despill, width : optional
         As in `key`.
+
+    Examples
+    --------
+    >>> import gpuseg, numpy as np
+    >>> shot = np.full((60, 80, 3), (0.1, 0.7, 0.2))
+    >>> shot[20:, 20:60] = 0.8, 0.6, 0.5
+    >>> keyer = gpuseg.matting.Keyer()
+    >>> [round(float(keyer(np.roll(shot, x, 1)).alpha.mean()), 2) for x in range(3)]
+    [0.33, 0.33, 0.33]
     """
 
     def __init__(
         self,
-        screen: Any = None,
+        screen: ScreenLike = None,
         *,
-        tolerance: float = 0.0,
-        black: float = 0.0,
-        white: float = 1.0,
-        choke: float = 0.0,
-        despill: float = 1.0,
-        width: int | None = None,
+        tolerance: Share = 0.0,
+        black: Share = 0.0,
+        white: Share = 1.0,
+        choke: Choke = 0.0,
+        despill: Share = 1.0,
+        width: Width = None,
     ) -> None:
-        self._color = screen
-        self._key = partial(
-            key,
-            tolerance=tolerance,
-            black=black,
-            white=white,
-            choke=choke,
-            despill=despill,
-            width=width,
-        )
-        self._screens: dict[tuple[int, ...], LitScreen] = {}  # By the frames' shape.
+        self._screen = screen
+        given = {"tolerance": tolerance, "black": black, "white": white, "choke": choke}
+        checked = declaration_of(key).validate(given | {"despill": despill, "width": width})
+        self._controls = Controls(**{each.name: checked[each.name] for each in fields(Controls)})
+        self._screens: dict[tuple[int, ...], Screen] = {}  # The last, by the frames' shape.
+        self._last: _Last | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy knows the screens, and starts a new take."""
+        return vars(self) | {"_last": None}
+
+    @validated
     def __call__(
         self,
         frame: ArrayT,
@@ -66,33 +150,102 @@ class Keyer:
         device: Device = None,
     ) -> Matte[ArrayT]:
         """Return the next frame's matte. The arguments are those of `key`."""
-        options: dict[str, Any] = {"garbage": garbage, "channel_axis": channel_axis}
-        options |= {"data_range": data_range, "device": device}
-        screen = self._screen_of(frame, options) if plate is None else self._color
-        return self._key(frame, screen, plate=plate, keep=keep, **options)
+        with device_context(frame, device) as context:
+            kept = shots.validate_garbage(context, garbage, frame, channel_axis)
+            given = _Given(context, frame, plate, kept, channel_axis, data_range)
+            last, self._last = self._last, None  # After an error, the next frame starts a take.
+            if last is not None and last.kind == given.kind and (own := self._next(given, last)):
+                found, last = self._solve_next(context, own, last)
+            else:
+                del last
+                own = self._first(given)
+                found, last = self._solve_first(given, own)
+            screen = own.picture, own.backdrop, last.level
+            matte = finish(context, *screen, found, self._controls, keep, kept)
+            self._last = last
+            return matte
 
-    @with_fallback
-    def _screen_of(self, frame: InputArray, options: dict[str, Any]) -> LitScreen:
-        shape = shape_of(frame)
-        if (known := self._screens.get(shape)) is None:
-            return self._screens.setdefault(shape, self._find(frame, options))
-        with intensities_of(frame, known, **options) as (backend, values, gain):
-            samples = screens.draw_samples(backend, values)  # Waits for the device.
-        if known.light is not None and known.light.suits(samples, gain * known.mottle):
-            return known
-        found = screens.find_color(samples, gain * np.array(known.color, np.float32))
-        limit = _SAME_SCREEN * (known.white or 1)
-        if found is None or np.linalg.norm(found / gain - known.color) >= limit:
-            with suppress(ValueError):  # A close-up may show no screen at all.
-                self._screens[shape] = self._find(frame, options)
-                return self._screens[shape]
-        return replace(known, light=None)
+    def _first(self, given: _Given) -> _Frame:
+        """Read a take's first frame."""
+        shape = inputs.shape_of(given.frame)
 
-    def _find(self, frame: InputArray, options: dict[str, Any]) -> LitScreen:
-        screen = find_screen(frame, self._color, **options)
-        with intensities_of(frame, screen, **options) as (backend, values, gain):
-            usual = gain * np.array(screen.color, np.float32)
-            found = screens.fit(backend, values, usual, backend.xp.asarray(usual, np.float32))
-            field, sums = backend.all_to_host(found.field, found.sums)  # Waits for the device.
-            colors = screens.mean_colors(screens.draw_samples(backend, values))
-        return LitScreen(**vars(screen), light=screens.Light(field, colors, sums[..., 3] > 0))
+        def read(screen: ScreenLike) -> tuple[Image, DeviceArray, Backdrop]:
+            picture = given.validated(screen)
+            values = given.intensities(picture)
+            return picture, values, given.backdrop(picture, values, screen)
+
+        try:
+            picture, values, backdrop = read(self._screen)
+        except NoScreen:  # A close-up may show none at all.
+            if shape not in self._screens:
+                raise
+            picture, values, backdrop = read(self._screens[shape])
+        self._screens[shape] = backdrop.as_screen(picture)
+        backend = given.context.backend
+        take = Take.of(backend, backdrop, screens.draw_samples(backend, values))
+        return _Frame(picture, values, backdrop, take)
+
+    def _next(self, given: _Given, last: _Last) -> _Frame | None:
+        """Read a later frame in its take's range. Return None at a cut."""
+        context, take, shape = given.context, last.take, inputs.shape_of(given.frame)
+        backend = context.backend
+        if last.is_full_range:
+            reading = given.frame, "image", given.channel_axis, given.kept
+            bands, mask = inputs.validate_bands(context, *reading)
+            picture = Image.from_bands(backend, bands, mask, last.scale, last.channel_axis)
+        else:
+            picture = given.validated(self._screens[shape])  # Waits for the device.
+            picture = shots.with_range(picture, last.scale.low.min(), last.scale.high.max())
+        values = given.intensities(picture)
+        if last.may_go_unseen and context.stays_on_gpu and (last.number + 1) % REFRESH:
+            backdrop = take.unseen(backend, values, may_change=self._screen is None)
+            return _Frame(picture, values, backdrop, take, is_seen=False)
+
+        samples = screens.draw_samples(backend, values)  # Waits for the device.
+        if take.is_cut(samples, is_next=last.is_seen):
+            return None
+        if given.plate is not None:
+            backdrop = given.backdrop(picture, values, self._screen)
+            return _Frame(picture, values, backdrop, Take.of(backend, backdrop, samples))
+        followed = take.followed(backend, values, samples, isinstance(self._screen, Screen))
+        if followed is None:
+            return None
+        self._screens[shape] = followed.backdrop.as_screen(picture)
+        return _Frame(picture, values, followed.backdrop, followed)
+
+    def _solve_first(self, given: _Given, frame: _Frame) -> tuple[algorithm.Layers, _Last]:
+        picture, values, backdrop, take, _ = frame
+        backend = given.context.backend
+        level = Level.from_values(backend, values, None, mask=picture.mask)
+        flags = backdrop.set_trimap(backend, level, self._controls.width)
+        cells = level.unknown_cells(backend)
+        check_room(backend, values, level, cells.size, True)
+        parameters = algorithm.Parameters("posterior", True, backdrop.backing)
+        solution = algorithm.solve_alpha(backend, level, cells, parameters)
+        found = algorithm.layers_of(backend, solution, cells, values, np.eye(3)[None])
+
+        dtype = picture.pixels.dtype
+        is_full_range = dtype.kind == "u" and picture.scale.shown.max() == np.iinfo(dtype).max
+        needed = math.ceil(_ROOM * picture.size * footprint(picture.shape, 3))
+        may_go_unseen = is_full_range and given.plate is None and given.context.stays_on_gpu
+        may_go_unseen = may_go_unseen and memory.available_bytes(backend, needed) >= needed
+        reading = picture.scale, picture.channel_axis, is_full_range, may_go_unseen
+        solved = level, flags, solution.alpha, solution.palettes
+        return found, _Last(given.kind, 0, *reading, True, take, *solved)
+
+    def _solve_next(
+        self, context: DeviceContext, frame: _Frame, last: _Last
+    ) -> tuple[algorithm.Layers, _Last]:
+        picture, values, backdrop, take, is_seen = frame
+        backend, number = context.backend, last.number + 1
+        level = Level.from_values(backend, values, None, mask=picture.mask)
+        motion = steadying.motion_since(backend, last.level, level, backdrop.noise)
+        is_as_before = backdrop is last.take.backdrop and number % REFRESH
+        earlier = (last.flags, motion) if is_as_before else None
+        flags = backdrop.set_trimap(backend, level, self._controls.width, earlier=earlier)
+        palettes = last.palettes if is_as_before or not is_seen else None
+        solution, cells = next_frame.solve(backend, level, backdrop, palettes, waits=is_seen)
+        steadying.steady(backend, motion, last.alpha, solution.alpha)
+        found = algorithm.layers_of(backend, solution, cells, values, np.eye(3)[None])
+        last = last._replace(number=number, is_seen=is_seen, take=take, level=level, flags=flags)
+        return found, last._replace(alpha=solution.alpha, palettes=solution.palettes)
