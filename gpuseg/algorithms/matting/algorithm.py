@@ -72,6 +72,7 @@ class Shortcuts(NamedTuple):
     steps: int  # Of each refinement.
     palettes: DeviceArray | None  # An earlier frame's.
     band: DeviceArray  # The cells around which this level or a finer one will read the moments.
+    alpha: DeviceArray | None  # In place of `trimap_alpha`, if some unknown cells are not listed.
 
 
 @dataclass(frozen=True)
@@ -216,14 +217,14 @@ def solve_level(
 def _start_at_top(
     backend: Backend, level: Level, cells: DeviceArray, parameters: Parameters, depth: int
 ) -> Solution:
-    steps, palettes, _ = parameters.shortcuts or (_CLOSED_FORM_STEPS, None, None)
+    steps, palettes, _, alpha = parameters.shortcuts or (_CLOSED_FORM_STEPS, None, None, None)
     is_scribbled = np.zeros(level.pictures, bool)
     if palettes is None:
         colors, states = backend.all_to_host(level.color, level.state)  # Waits for the device.
         palettes = backend.xp.asarray(find_palettes(colors, states))
         is_scribbled = scribbles.are_scribbles(states) & (parameters.backing is None)
     moments = local_moments(backend, level, palettes)
-    alpha = trimap_alpha(backend, level)
+    alpha = trimap_alpha(backend, level) if alpha is None else alpha
     if parameters.refine:  # Ours: closed-form matting places colours that no sample has.
         alpha = refinement.refine(backend, level, cells, None, alpha, steps)
     return Solution(level, depth, alpha, moments, palettes, is_scribbled)
@@ -237,11 +238,12 @@ def _start_from(
     parameters: Parameters,
     depth: int,
 ) -> Solution:
-    only_for = None if depth else cells  # No finer level will read them.
-    only_for = only_for if parameters.shortcuts is None else parameters.shortcuts.band
+    only_for, alpha = None if depth else cells, None  # No finer level will read the moments.
+    if parameters.shortcuts is not None:
+        _, _, only_for, alpha = parameters.shortcuts
     above = coarser.level, coarser.alpha
     moments = local_moments(backend, level, coarser.palettes, *above, coarser.moments, only_for)
-    alpha = enlarged_alpha(backend, level, cells, *above)
+    alpha = enlarged_alpha(backend, level, cells, *above, alpha)
     return Solution(level, depth, alpha, moments, coarser.palettes, coarser.is_scribbled)
 
 

@@ -171,10 +171,15 @@ def trimap_alpha(backend: Backend, level: Level) -> DeviceArray:
 
 
 def enlarged_alpha(
-    backend: Backend, level: Level, cells: DeviceArray, parent: Level, parent_alpha: DeviceArray
+    backend: Backend,
+    level: Level,
+    cells: DeviceArray,
+    parent: Level,
+    parent_alpha: DeviceArray,
+    alpha: DeviceArray | None = None,
 ) -> DeviceArray:
-    """Return planes of alpha that are the parent's where it is unknown."""
-    alpha = trimap_alpha(backend, level)
+    """Return new planes, or `alpha`, with the parent's alpha in the `cells`' unknown pixels."""
+    alpha = trimap_alpha(backend, level) if alpha is None else alpha
     backend.launch(
         enlarge,
         cells.size,

@@ -9,11 +9,11 @@ import numpy as np
 from gpuseg.algorithms.matting import algorithm
 from gpuseg.algorithms.matting.api import Matte
 from gpuseg.algorithms.matting.kernels.levels import Level
-from gpuseg.algorithms.matting.keying import next_frame, screens, shots
+from gpuseg.algorithms.matting.keying import screens, shots
 from gpuseg.algorithms.matting.keying.api import Choke, Share, Width, finish, key
 from gpuseg.algorithms.matting.keying.backdrop import Backdrop, NoScreen
-from gpuseg.algorithms.matting.keying.kernels import steadying
 from gpuseg.algorithms.matting.keying.kernels.adjustments import Controls
+from gpuseg.algorithms.matting.keying.next_frame import History, NextFrame
 from gpuseg.algorithms.matting.keying.shots import Screen, ScreenLike
 from gpuseg.algorithms.matting.keying.takes import Take
 from gpuseg.algorithms.matting.solve.memory_use import check_room, footprint
@@ -31,7 +31,7 @@ from gpuseg.imaging.inputs import ChannelAxis, Image
 from gpuseg.imaging.ranges import DataRange, IntensityScale
 from gpuseg.parameters.declaration import declaration_of, validated
 
-REFRESH = 8  # Every so many frames, the palettes and all flags are new, and the host waits.
+REFRESH = 8  # Every so many frames, still cells are solved again too, and the host waits.
 _ROOM = 2  # Lists for all cells need this many times `footprint`, on all levels together.
 
 
@@ -86,9 +86,8 @@ class _Last(NamedTuple):
     may_go_unseen: bool
     is_seen: bool
     take: Take
-    level: Level
     flags: DeviceArray
-    alpha: DeviceArray
+    histories: dict[int, History]
     palettes: DeviceArray
 
 
@@ -155,12 +154,12 @@ class Keyer:
             given = _Given(context, frame, plate, kept, channel_axis, data_range)
             last, self._last = self._last, None  # After an error, the next frame starts a take.
             if last is not None and last.kind == given.kind and (own := self._next(given, last)):
-                found, last = self._solve_next(context, own, last)
+                level, found, last = self._solve_next(context, own, last)
             else:
                 del last
                 own = self._first(given)
-                found, last = self._solve_first(given, own)
-            screen = own.picture, own.backdrop, last.level
+                level, found, last = self._solve_first(given, own)
+            screen = own.picture, own.backdrop, level
             matte = finish(context, *screen, found, self._controls, keep, kept)
             self._last = last
             return matte
@@ -213,7 +212,7 @@ class Keyer:
         self._screens[shape] = followed.backdrop.as_screen(picture)
         return _Frame(picture, values, followed.backdrop, followed)
 
-    def _solve_first(self, given: _Given, frame: _Frame) -> tuple[algorithm.Layers, _Last]:
+    def _solve_first(self, given: _Given, frame: _Frame) -> tuple[Level, algorithm.Layers, _Last]:
         picture, values, backdrop, take, _ = frame
         backend = given.context.backend
         level = Level.from_values(backend, values, None, mask=picture.mask)
@@ -230,22 +229,23 @@ class Keyer:
         may_go_unseen = is_full_range and given.plate is None and given.context.stays_on_gpu
         may_go_unseen = may_go_unseen and memory.available_bytes(backend, needed) >= needed
         reading = picture.scale, picture.channel_axis, is_full_range, may_go_unseen
-        solved = level, flags, solution.alpha, solution.palettes
-        return found, _Last(given.kind, 0, *reading, True, take, *solved)
+        solved = flags, {0: History(level.color, solution.alpha)}, solution.palettes
+        return level, found, _Last(given.kind, 0, *reading, True, take, *solved)
 
     def _solve_next(
         self, context: DeviceContext, frame: _Frame, last: _Last
-    ) -> tuple[algorithm.Layers, _Last]:
+    ) -> tuple[Level, algorithm.Layers, _Last]:
         picture, values, backdrop, take, is_seen = frame
         backend, number = context.backend, last.number + 1
         level = Level.from_values(backend, values, None, mask=picture.mask)
-        motion = steadying.motion_since(backend, last.level, level, backdrop.noise)
-        is_as_before = backdrop is last.take.backdrop and number % REFRESH
-        earlier = (last.flags, motion) if is_as_before else None
-        flags = backdrop.set_trimap(backend, level, self._controls.width, earlier=earlier)
+        is_refreshed = number % REFRESH == 0
+        is_as_before = backdrop is last.take.backdrop and not is_refreshed
         palettes = last.palettes if is_as_before or not is_seen else None
-        solution, cells = next_frame.solve(backend, level, backdrop, palettes, waits=is_seen)
-        steadying.steady(backend, motion, last.alpha, solution.alpha)
+        solver = NextFrame(backend, backdrop, palettes, last.histories, is_refreshed, is_seen)
+        motion = solver.motion(level)
+        earlier = (last.flags, motion) if is_as_before and motion is not None else None
+        flags = backdrop.set_trimap(backend, level, self._controls.width, earlier=earlier)
+        solution, cells = solver.solve(level, motion)
         found = algorithm.layers_of(backend, solution, cells, values, np.eye(3)[None])
-        last = last._replace(number=number, is_seen=is_seen, take=take, level=level, flags=flags)
-        return found, last._replace(alpha=solution.alpha, palettes=solution.palettes)
+        last = last._replace(number=number, is_seen=is_seen, take=take, flags=flags)
+        return level, found, last._replace(palettes=solution.palettes)

@@ -1,13 +1,17 @@
 """The solve of a frame that follows another, in about half the work of `algorithm.solve_alpha`.
 
 Its pyramid is lower, its refinements are shorter, and each level's unknown band is narrowed by the
-coarser one's alpha. Only the palettes come from an earlier frame, so a subject may move any distance.
+coarser one's alpha. Still cells keep their alpha. The others take only the palettes from an earlier
+frame, so a subject may move any distance.
 """
+
+from typing import NamedTuple
 
 from gpuseg.algorithms.matting import algorithm
 from gpuseg.algorithms.matting.algorithm import Parameters, Shortcuts, Solution
 from gpuseg.algorithms.matting.kernels.levels import Level
 from gpuseg.algorithms.matting.keying.backdrop import Backdrop
+from gpuseg.algorithms.matting.keying.kernels import steadying
 from gpuseg.algorithms.matting.keying.kernels.narrowing import narrow
 from gpuseg.backend import Backend, DeviceArray
 
@@ -15,22 +19,50 @@ _STEPS = 10
 _TOP_IN_TOPS = 8  # The top level may be this many times `algorithm.TOP_PIXELS`.
 
 
-def solve(
-    backend: Backend,
-    level: Level,
-    backdrop: Backdrop,
-    palettes: DeviceArray | None,
-    waits: bool,
-    depth: int = 0,
-) -> tuple[Solution, DeviceArray]:
-    """Return a level's solution, and its unknown cells. Only new `palettes` need a wait."""
-    band = cells = level.unknown_cells(backend, waits)
-    coarser = None
-    if level.height * level.width > algorithm.TOP_PIXELS * (_TOP_IN_TOPS if depth > 1 else 1):
-        parent = level.halved(backend, keeps_unknown=True)
-        coarser, _ = solve(backend, parent, backdrop, palettes, waits, depth + 1)
-        narrow(backend, level, band, coarser, backdrop.backing.color, backdrop.noise / 2**depth)
-        cells = level.unknown_cells(backend, waits)
-    shortcuts = Shortcuts(_STEPS, palettes, band if depth else cells)
-    parameters = Parameters("posterior", True, backdrop.backing, shortcuts)
-    return algorithm.solve_level(backend, level, cells, parameters, depth, coarser), cells
+class History(NamedTuple):
+    """What one level leaves for the next frame."""
+
+    reference: DeviceArray  # As `steadying.motion_since` takes it.
+    alpha: DeviceArray
+
+
+class NextFrame(NamedTuple):
+    """What all the levels of one frame's solve share."""
+
+    backend: Backend
+    backdrop: Backdrop
+    palettes: DeviceArray | None  # Finding new ones waits for the device.
+    histories: dict[int, History]  # By depth. The solve brings them up to date.
+    solves_all: bool  # Still cells too.
+    waits: bool  # For the lengths of lists.
+
+    def motion(self, level: Level, depth: int = 0) -> DeviceArray | None:
+        if depth not in self.histories:
+            return None
+        reference, noise = self.histories[depth].reference, self.backdrop.noise / 2**depth
+        return steadying.motion_since(self.backend, reference, level, noise)
+
+    def solve(
+        self, level: Level, motion: DeviceArray | None, depth: int = 0
+    ) -> tuple[Solution, DeviceArray]:
+        """Return a level's solution, and the cells that have its moments."""
+        backend, backdrop, palettes, histories, solves_all, waits = self
+        band = level.unknown_cells(backend, waits)
+        coarser = None
+        if level.height * level.width > algorithm.TOP_PIXELS * (_TOP_IN_TOPS if depth > 1 else 1):
+            parent = level.halved(backend, keeps_unknown=True)
+            coarser, _ = self.solve(parent, self.motion(parent, depth + 1), depth + 1)
+            narrow(backend, level, band, coarser, backdrop.backing.color, backdrop.noise / 2**depth)
+            band = band if depth else level.unknown_cells(backend, waits)
+        if motion is None or solves_all:
+            alpha, cells = None, level.unknown_cells(backend, waits)
+        else:
+            alpha, cells = steadying.carried(backend, level, motion, histories[depth].alpha, waits)
+        shortcuts = Shortcuts(_STEPS, palettes, band, alpha)
+        parameters = Parameters("posterior", True, backdrop.backing, shortcuts)
+        solution = algorithm.solve_level(backend, level, cells, parameters, depth, coarser)
+        if motion is not None and depth == 0:
+            steadying.steady(backend, motion, histories[0].alpha, solution.alpha)
+        reference = level.color if motion is None else histories[depth].reference
+        histories[depth] = History(reference, solution.alpha)
+        return solution, band

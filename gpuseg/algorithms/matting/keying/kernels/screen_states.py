@@ -84,8 +84,8 @@ def set_states(
     """Set the states of one picture's `level`, with at least `width` pixels unknown at an edge.
 
     `marks_cores` is for a trimap that is solved without the key: thin things get some foreground.
-    Return the cells' own flags. Given an `earlier` frame's, and each cell's motion since then, those
-    of still cells are kept.
+    Return the cells' own flags. Given an `earlier` frame's, and each cell's motion, still cells
+    keep theirs.
     """
     own, motion = earlier or (backend.xp.empty(level.state.size // LANES, np.uint8), None)
     flags = own

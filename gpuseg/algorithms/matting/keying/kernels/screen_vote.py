@@ -19,7 +19,7 @@ _cuda = CudaFile(__file__, constants_in(vars()), DARK=DARK)
 def screen_color(
     backend: Backend, values: DeviceArray, known: DeviceArray, share: float
 ) -> DeviceArray:
-    """Return the `known` colour or, if it has lost its `share`, that of any green or blue screen."""
+    """Return the `known` colour or, if it has lost its `share`, that of a green or blue screen."""
     out = backend.xp.empty(3, np.float32)
     _, height, width, _ = values.shape
     backend.launch(

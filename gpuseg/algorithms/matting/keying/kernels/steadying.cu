@@ -1,19 +1,33 @@
 #include "../../kernels/levels.cuh"
 #include "../../kernels/algebra.cuh"
 
-__global__ void measure_motion(i64 count, const float* color, const float* earlier, Geometry level,
+__global__ void measure_motion(i64 count, const float* color, float* reference, Geometry level,
                                float limit, float* motion) {
+    bool is_real = lane_item() < count;
     i64 at = own_pixel(min(lane_item(), count - 1), level.pitch);
-    Color step = minus(color_at(color, level.plane, at), color_at(earlier, level.plane, at));
+    Color pixel = color_at(color, level.plane, at);
+    Color step = is_real ? minus(pixel, color_at(reference, level.plane, at)) : Color{};
     float change = sqrtf(lane_sum(dot(step, step)) / LANES);
-    if (lane_item() < count && lane() == 0) motion[lane_item()] = clamp((change - limit) / MOVED);
+    if (is_real && lane() == 0) motion[lane_item()] = clamp((change - limit) / MOVED);
+    if (change <= limit) return;
+    reference[at] = pixel.r, reference[level.plane + at] = pixel.g, reference[2 * level.plane + at] = pixel.b;
+}
+
+__global__ void carry_alpha(i64 count, const u8* state, const float* motion, const float* earlier, int pitch,
+                            float* alpha, bool* marks) {
+    i64 cell = min(lane_item(), count - 1), at = own_pixel(cell, pitch);
+    int own = state[at];
+    bool has_unknown = lane_sum((int)(own == UNKNOWN)), has_moved = motion[cell] > 0;
+    if (lane_item() >= count) return;
+    if (lane() == 0) marks[cell] = has_unknown && has_moved;
+    alpha[at] = own == UNKNOWN && !has_moved ? earlier[at] : own == OUTSIDE ? 0 : 0.5f * own;
 }
 
 __global__ void steady_alpha(i64 count, const float* motion, const float* earlier, int pitch, float* alpha) {
     if (lane_item() >= count) return;
     i64 at = own_pixel(lane_item(), pitch);
     float moved = motion[lane_item()], own = alpha[at], before = earlier[at];
-    float step = (own - before) * fminf(STILL_SHARE + moved, 1);
+    float step = (own - before) * (moved > 0 ? 1 : STILL_SHARE);
     float found = before + (before > 0.5f ? step : fminf(step, MAX_RISE + moved));
     bool is_reached = moved >= 1 || ((own <= 0 || own >= 1) && fabsf(own - before) < MAX_RISE);
     if (!is_reached) alpha[at] = found;

@@ -1,6 +1,8 @@
-"""A motion-adaptive recursive filter on alpha. Where the picture moved, nothing earlier is left.
+"""What keeps a clip's still areas still: conditional replenishment, and a recursive filter.
 
-The thresholds are ours and empirical.
+A cell is compared with its reference, the colours that it had when it last moved. So slow changes
+add up and are noticed. A still cell keeps its alpha, and one that moved takes nothing from earlier
+frames. The thresholds are ours and empirical.
 """
 
 import math
@@ -8,32 +10,73 @@ import math
 import numpy as np
 
 from gpuseg.algorithms.matting.kernels.algebra import dot, minus
-from gpuseg.algorithms.matting.kernels.levels import LAYOUT, Geometry, Level, cell_start, color_at
-from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, constants_in, f32, simd
+from gpuseg.algorithms.matting.kernels.levels import (
+    LAYOUT,
+    OUTSIDE,
+    Geometry,
+    Level,
+    cell_start,
+    color_at,
+)
+from gpuseg.backend import (
+    Backend,
+    CudaFile,
+    DeviceArray,
+    HostArray,
+    constants_in,
+    f32,
+    flatnonzero,
+    simd,
+)
 from gpuseg.backend.simd import LANES, any_lane, load_square, store_square, where
+from gpuseg.imaging.inputs.mattes import UNKNOWN
 
 _STILL = 3, 0.012  # A cell's RMS change up to so many times the noise, but at least so much.
-MOVED = 0.05  # With this much more, its motion is 1.
-STILL_SHARE = 0.25  # Of the step to its new alpha that a still pixel takes.
+MOVED = 0.03  # With this much more, its motion is 1.
+STILL_SHARE = 0.5  # Of the step to its new alpha that a still pixel takes, if it is solved.
 MAX_RISE = 0.02  # Of a still pixel that is mostly clear, so that no speck appears for one frame.
 
 _cuda = CudaFile(__file__, Geometry, LAYOUT, constants_in(vars()))
 
 
-def motion_since(backend: Backend, earlier: Level, level: Level, noise: float) -> DeviceArray:
-    """Return each cell's motion, from 0 if noise explains its change to 1."""
+def motion_since(
+    backend: Backend, reference: DeviceArray, level: Level, noise: float
+) -> DeviceArray:
+    """Return each cell's motion, from 0 if noise explains its change to 1. Update `reference`."""
     motion = backend.xp.empty(level.state.size // LANES, np.float32)
     backend.launch(
         measure_motion,
         motion.size,
         color=level.arguments["color"],
-        earlier=earlier.arguments["color"],
+        reference=reference.reshape(-1),
         level=level.geometry,
         limit=max(_STILL[0] * noise, _STILL[1]),
         motion=motion,
         cost=16,
     )
     return motion
+
+
+def carried(
+    backend: Backend, level: Level, motion: DeviceArray, earlier: DeviceArray, waits: bool
+) -> tuple[DeviceArray, DeviceArray]:
+    """Return `trimap_alpha` with the `earlier` alpha in still cells, and the other unknown cells.
+
+    They are listed as by `Level.unknown_cells`.
+    """
+    alpha, marks = backend.xp.empty_like(earlier), backend.xp.empty(motion.size, np.bool_)
+    backend.launch(
+        carry_alpha,
+        motion.size,
+        state=level.arguments["state"],
+        motion=motion,
+        earlier=earlier.reshape(-1),
+        pitch=level.pitch,
+        alpha=alpha.reshape(-1),
+        marks=marks,
+        cost=8,
+    )
+    return alpha, flatnonzero(backend, marks, None if waits else marks.size)
 
 
 def steady(backend: Backend, motion: DeviceArray, earlier: DeviceArray, alpha: DeviceArray) -> None:
@@ -54,16 +97,41 @@ def measure_motion(
     start: int,
     stop: int,
     color: HostArray,
-    earlier: HostArray,
+    reference: HostArray,
     level: Geometry,
     limit: float,
     motion: HostArray,
 ) -> None:
     for cell in range(start, stop):
         at = cell_start(cell, level.pitch)
-        step = minus(color_at(color, level, at), color_at(earlier, level, at))
+        pixel = color_at(color, level, at)
+        step = minus(pixel, color_at(reference, level, at))
         change = math.sqrt(simd.total(dot(step, step)) / f32(LANES))
         motion[cell] = min(max((change - limit) / f32(MOVED), f32(0)), f32(1))
+        if change > limit:
+            for c in range(3):
+                store_square(reference, c * level.plane + at, level.pitch, pixel[c])
+
+
+@_cuda.simd_cpu_impl
+def carry_alpha(
+    start: int,
+    stop: int,
+    state: HostArray,
+    motion: HostArray,
+    earlier: HostArray,
+    pitch: int,
+    alpha: HostArray,
+    marks: HostArray,
+) -> None:
+    for cell in range(start, stop):
+        at = cell_start(cell, pitch)
+        states = load_square(state, at, pitch)
+        own, has_unknown = where(states == OUTSIDE, 0, states * 0.5), any_lane(states == UNKNOWN)
+        marks[cell] = has_unknown and motion[cell] > 0
+        if has_unknown and not marks[cell]:
+            own = where(states == UNKNOWN, load_square(earlier, at, pitch), own)
+        store_square(alpha, at, pitch, own)
 
 
 @_cuda.simd_cpu_impl
@@ -75,7 +143,7 @@ def steady_alpha(
         own, before = load_square(alpha, at, pitch), load_square(earlier, at, pitch)
         if moved >= 1 or not any_lane(abs(own - before) > 0):
             continue
-        step = (own - before) * min(f32(STILL_SHARE) + moved, f32(1))
+        step = (own - before) * (f32(1) if moved > 0 else f32(STILL_SHARE))
         found = before + where(before > 0.5, step, simd.minimum(step, f32(MAX_RISE) + moved))
         is_reached = ((own <= 0) | (own >= 1)) & (abs(own - before) < MAX_RISE)
         store_square(alpha, at, pitch, where(is_reached, own, found))
