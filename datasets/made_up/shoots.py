@@ -1,6 +1,7 @@
 """Made-up green-screen shoots, with the faults of real ones."""
 
 import colorsys
+from io import BytesIO
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -13,13 +14,13 @@ from datasets.made_up.scenes import field, log_uniform
 def screen_color(rng):
     """Return green, blue, a dull olive, any hue, or a neutral colour."""
     hues, saturations = [
-        ((95, 165), (0.4, 0.97)),
-        ((195, 240), (0.5, 0.97)),
-        ((65, 100), (0.45, 0.8)),
+        ((95, 165), (0.4, 1)),
+        ((195, 240), (0.5, 1)),
+        ((55, 100), (0.45, 0.95)),
         ((0, 360), (0.5, 0.95)),
         ((0, 360), (0, 0.05)),
     ][rng.choice(5, p=[0.48, 0.22, 0.17, 0.09, 0.04])]
-    hsv = rng.uniform(*hues) / 360, rng.uniform(*saturations), rng.uniform(0.33, 0.9)
+    hsv = rng.uniform(*hues) / 360, rng.uniform(*saturations), rng.uniform(0.33, 1)
     return np.float32(colorsys.hsv_to_rgb(*hsv))
 
 
@@ -42,6 +43,68 @@ def lit_screen(rng, color, shape):
     return np.float32(
         light[..., None] * color + glare[..., None] + rng.choice([0, 0.002, 0.006]) * drift
     )
+
+
+def shaded(rng, screen, light):
+    """Return the screen under a share of its light. Shade is lit by the room, and by the screen."""
+    light = light[..., None]
+    bounce = rng.choice([0, 0.3, 0.7]) * (1 - screen.mean((0, 1)) / screen.mean((0, 1)).max())
+    room = rng.choice([0, 0.04, 0.1]) * rng.random(3) * screen.mean((0, 1)).max()
+    powers = np.float32(1 + bounce + rng.uniform(-0.1, 0.1, 3))
+    return screen * light**powers + np.float32(room) * (1 - light).clip(0) * np.sqrt(light)
+
+
+def _ridges(rng, shape):
+    """Return a few long thin lines, from 0 to 1."""
+    sigmas = rng.permutation([log_uniform(rng, 40, 150), log_uniform(rng, 10, 40)])
+    lines = np.exp(-log_uniform(rng, 20, 400) * field(rng, shape, sigmas) ** 2)
+    return lines * (field(rng, shape, 40) - rng.uniform(0, 1)).clip(0, 1)
+
+
+def worn(rng, screen):
+    """Return the screen with some of a floor, glare, folds, pale scuffs, shade and a weave."""
+    shape, level = screen.shape[:2], screen.mean((0, 1)).max()
+    y, x = np.indices(shape, np.float32) / np.float32(shape)[:, None, None]
+    grain = rng.choice([0, 0, 0.02, 0.05])
+    if rng.random() < 0.5:
+        depth = y - rng.uniform(0.5, 0.9) + rng.uniform(-0.2, 0.2) * x
+        floor = (depth / log_uniform(rng, 0.005, 0.15)).clip(0, 1)
+        tint = np.float32(level * (rng.uniform(-0.04, 0.08) + rng.uniform(-0.04, 0.04, 3)))
+        screen = screen + floor[..., None] * (np.float32(rng.uniform(-0.25, 0.25)) * screen + tint)
+        grain = grain + floor * rng.choice([0, 0.05, 0.12])
+    if rng.random() < 0.35:
+        spot = np.exp(-log_uniform(rng, 5, 30) * ((y - rng.random()) ** 2 + (x - rng.random()) ** 2))
+        screen = screen + spot[..., None] * rng.uniform(0.2, 0.6) * (screen + rng.uniform(0, 0.6))
+    if rng.random() < 0.5:
+        pale = _ridges(rng, shape) if rng.random() < 0.5 else field(rng, shape, rng.uniform(4, 25)) - 1
+        screen = screen + rng.uniform(0.04, 0.16) * pale.clip(0, 1)[..., None] * (1.1 * level - screen)
+    light = 1 + grain * field(rng, shape, rng.uniform(0.6, 3, 2))
+    if rng.random() < 0.4:
+        light = light * (1 - rng.uniform(0.2, 0.65) * _ridges(rng, shape))
+    if rng.random() < 0.6:
+        shade = field(rng, shape, log_uniform(rng, 15, 90)) - rng.uniform(0, 1)
+        light = light * (1 - rng.uniform(0.3, 0.68) * shade.clip(0, 1))
+    return np.float32(shaded(rng, screen.clip(0), np.float32(light).clip(0.05)))
+
+
+def shadows(rng, alpha):
+    """Return the light that a subject leaves: it casts a shadow, and a deeper one at its foot."""
+    small, light = alpha[::2, ::2], 1
+    cast = np.roll(small, rng.integers(-35, 35, 2), (0, 1)), log_uniform(rng, 1, 12)
+    contact = np.roll(small, rng.integers((2, -6), (12, 6)), (0, 1)), log_uniform(rng, 2, 7)
+    for (shape, sigma), depths in (cast, [0, 0, 0.25, 0.5]), (contact, [0, 0, 0.5, 0.72]):
+        light = light * (1 - rng.choice(depths) * blurred(shape, sigma))
+    return resized(np.maximum(light, 0.25), alpha.shape)
+
+
+def clothed(rng, front, color):
+    """Dress part of a subject in a plain colour whose hue is not far from the screen's."""
+    hue = colorsys.rgb_to_hsv(*color)[0] + rng.choice([-1, 1]) * rng.uniform(35, 90) / 360
+    cloth = np.float32(colorsys.hsv_to_rgb(hue % 1, rng.uniform(0.3, 1), rng.uniform(0.25, 0.9)))
+    shape = front.shape[:2]
+    cloth = cloth * (1 + rng.choice([0, 0.3, 1]) * (front.mean(axis=2, keepdims=True) - 0.5))
+    area = (20 * field(rng, shape, min(shape) / 5)).clip(0, 1)[..., None]
+    return front + area * (cloth - front)
 
 
 def _drawn(shape, figure, points, *more):
@@ -71,15 +134,33 @@ def props(rng, shape, color):
         box = [*corner, *(corner + rng.uniform(60, 500, 2))]
         outline = rng.choice(["ellipse", "rectangle"])
         area = _drawn(shape, outline, box)
-        density = rng.uniform(0.1, 0.65) * (
+        density = rng.uniform(0.17, 0.65) * (
             1 + rng.choice([0, 0, 0.15, 0.3]) * field(rng, shape, rng.uniform(3, 30, 2))
         )
-        if rng.random() < 0.25:  # Glass is denser at its rim.
-            density = 0.4 * density + 1.2 * (1 - blurred(area, 3))
-        elif rng.random() < 0.25:
-            area = blurred(area, 12)
         tint = rng.uniform(0.55, 1) + rng.choice([0, 0.02, 0.06]) * rng.standard_normal(3)
-        yield tint.clip(0, 1), np.float32(area * density).clip(0, 1)
+        if (kind := rng.random()) < 0.4:  # A coloured veil, opaque where it is gathered.
+            hue = colorsys.rgb_to_hsv(*color)[0] + rng.uniform(85, 275) / 360
+            tint = np.array(colorsys.hsv_to_rgb(hue % 1, *rng.uniform((0.2, 0.55), (0.7, 0.95))))
+            folds = field(rng, shape, rng.permutation([60, log_uniform(rng, 10, 50)])) - 0.4
+            density = density + (log_uniform(rng, 0.7, 30) * folds).clip(0, 1)
+        elif kind < 0.55:  # Glass is denser at its rim.
+            density = 0.4 * density + 1.2 * (1 - blurred(area, 3))
+        elif kind < 0.67:
+            area = blurred(area, 12)
+        yield tint.clip(0, 1), np.float32(area * np.clip(density, 0, 1))
+
+
+def recorded(rng, picture, noise):
+    """Return a camera's frame: noisy, and often sharpened and compressed with 4:2:0 chroma."""
+    if rng.random() < 0.2:
+        gray = picture.mean(axis=2, keepdims=True)
+        picture = picture + rng.uniform(0.3, 1) * (gray - blurred(gray, 1.2))
+    frame = composites.shot(rng, picture, noise)
+    if rng.random() < 0.45:
+        return frame
+    quality = int(rng.integers(60, 98))
+    Image.fromarray(frame).save(file := BytesIO(), "JPEG", quality=quality, subsampling="4:2:0")
+    return np.array(Image.open(file))
 
 
 def shoot(rng, name):
@@ -96,16 +177,14 @@ def shoot(rng, name):
     alpha = alpha * (rng.random() > 0.12 or len(alpha) <= 200)  # Or only props.
     color = screen_color(rng)
     plate = lit_screen(rng, color, alpha.shape)
-    cast = blurred(
-        np.roll(alpha, rng.integers(-70, 70, 2), (0, 1))[::2, ::2], log_uniform(rng, 1, 12)
-    )
-    cast = (
-        resized(cast, alpha.shape)[..., None]
-        * (np.ptp(color) > 0.06)
-        * rng.choice([0, 0, 0.25, 0.5])
-    )
-    behind = plate * (1 - cast * np.float32(rng.uniform(0.97, 1.03, 3)))
+    behind = plate
+    if np.ptp(color) > 0.06:
+        plate = worn(rng, plate) if rng.random() < 0.6 else plate
+        behind = shaded(rng, plate.clip(0), shadows(rng, alpha))
+        front = clothed(rng, front, color) if rng.random() < 0.25 else front
     spill = rng.choice([0, 0, 0.04, 0.08]) + rng.choice([0, 0.1, 0.3]) * (1 - blurred(alpha, 5))
+    if rng.random() < 0.25:  # Surfaces that face the screen.
+        spill = spill + rng.uniform(0.1, 0.3) * field(rng, alpha.shape, 20).clip(0, 1)
     front = (front + np.float32(spill[..., None]) * color * (0.3 + front)).clip(0, 1) * alpha[
         ..., None
     ]
@@ -120,5 +199,4 @@ def shoot(rng, name):
         options["width"] = int(rng.integers(2, 14))
     if rng.random() < 0.2:
         options["plate"] = composites.shot(rng, plate, noise)
-    frame = composites.shot(rng, front + (1 - alpha[..., None]) * behind, noise)
-    return composites.compressed(rng, frame, 0.3), options, alpha
+    return recorded(rng, front + (1 - alpha[..., None]) * behind, noise), options, alpha

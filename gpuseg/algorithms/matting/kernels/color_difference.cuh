@@ -21,6 +21,10 @@ __device__ inline OnRay light_and_offset(Color pixel, Color behind) {
     return {light, axpy(-light, behind, pixel)};
 }
 
+__device__ inline float chroma_deficit(Chroma chroma, float light) {
+    return fminf(light, 1) - chroma.along + WIDE_SLOPE * chroma.across;
+}
+
 __device__ inline Color field_at(const float* field, int rows, int columns, float down, float across) {
     float v = fminf(fmaxf(down * rows - 0.5f, 0), rows - 1);
     float u = fminf(fmaxf(across * columns - 0.5f, 0), columns - 1);

@@ -4,11 +4,11 @@ Grey has no chroma, so a grey subject's alpha is 1 less the pixel's chroma along
 chroma across the screen's can only be the subject's own, and counts for the subject.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpuseg.algorithms.matting.kernels.algebra import Color, axpy, dot
 from gpuseg.backend import DeviceArray, HostArray, f32, inline
-from gpuseg.backend.simd import Lanes, sqrt
+from gpuseg.backend.simd import Lanes, minimum, sqrt
 from gpuseg.imaging.grid import Shape
 
 # Cotangents of the angle in hue from the screen's at which a colour counts as opaque.
@@ -41,13 +41,20 @@ def chroma_of(color: Color) -> Color:
 
 
 @inline
-def along_and_across(pixel: Color, behind: Color) -> tuple[Lanes, Lanes]:
-    """Return the pixel's chroma along that of the screen `behind` it and across, in its units."""
+def along_and_square(pixel: Color, behind: Color) -> tuple[Any, Any]:
+    """As `along_and_across`, but with the second squared. This takes single colours too."""
     own, screen = chroma_of(pixel), chroma_of(behind)
     per_square = f32(1) / (dot(screen, screen) + f32(MIN_CHROMA))
     along = dot(own, screen) * per_square
     rest = axpy(-along, screen, own)
-    return along, sqrt(dot(rest, rest) * per_square)
+    return along, dot(rest, rest) * per_square
+
+
+@inline
+def along_and_across(pixel: Color, behind: Color) -> tuple[Lanes, Lanes]:
+    """Return the pixel's chroma along that of the screen `behind` it and across, in its units."""
+    along, square = along_and_square(pixel, behind)
+    return along, sqrt(square)
 
 
 @inline
@@ -55,6 +62,12 @@ def light_and_offset(pixel: Color, behind: Color) -> tuple[Lanes, Color]:
     """Return the multiple of the screen's colour that is nearest, and the step from there."""
     light = (dot(pixel, behind) + f32(MIN_CHROMA)) / (dot(behind, behind) + f32(MIN_CHROMA))
     return light, axpy(-light, behind, pixel)
+
+
+@inline
+def chroma_deficit(along: Lanes, across: Lanes, light: Lanes) -> Lanes:
+    """Return the key's alpha, less the part that shade on the screen would explain."""
+    return minimum(light, 1) - along + WIDE_SLOPE * across
 
 
 @inline

@@ -1,4 +1,4 @@
-#include "../../kernels/algebra.cuh"
+#include "../../kernels/color_difference.cuh"
 
 __device__ inline float length_of(Color color) { return sqrtf(dot(color, color)); }
 __device__ inline Color scaled(float share, Color color) { return {share * color.r, share * color.g, share * color.b}; }
@@ -26,6 +26,8 @@ __global__ void compare_samples(i64 count, const float* values, const i64* rows,
     float angle = length_of(minus(unit(own), ray));
     float share = (length_of(own) + DARK / 5) / (length_of(limits.follows_light ? behind : screen) + DARK / 5);
     bool is_near = limits.darkest < share && share < limits.brightest && angle < limits.widest;
+    float deficit = chroma_deficit(along_and_across(own, behind), length_of(own) / (length_of(behind) + LIFT));
+    if (!limits.follows_light && deficit < MAX_DEFICIT) angle *= NEARER;
     angles[item()] = is_near ? angle : __int_as_float(0x7fc00000);
     Color fine = axpy(WIDER_SHARE, broad, color_at(light, 1, at));
     put(colors + 3 * item(), own);

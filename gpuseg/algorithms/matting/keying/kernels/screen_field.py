@@ -9,6 +9,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from gpuseg.algorithms.matting.kernels.algebra import Color, axpy, dot, minus
+from gpuseg.algorithms.matting.kernels.color_difference import (
+    MIN_CHROMA,  # noqa: F401  # For the CUDA body.
+    WIDE_SLOPE,
+    along_and_square,
+)
 from gpuseg.backend import (
     Backend,
     CudaFile,
@@ -25,6 +30,9 @@ DARK = 0.05  # Added to the brightness, so that noise in a shadow has no saturat
 LIFT = 1e-3  # Added to each band, so that black counts as grey.
 MIN_CONE = math.radians(3)
 CONE_IN_MEDIANS = 4
+# A veil takes chroma away. A sample that lacks less than this share is a hot spot, shade or a
+# floor, and counts as lying this much nearer to the screen's ray.
+MAX_DEFICIT, NEARER = 0.08, 0.2
 WIDER_SHARE = 1e-2  # The weight of a wider blur, which fills in where a narrower has no samples,
 USUAL_SHARE = 1e-5  # and that of the usual colour.
 
@@ -156,6 +164,10 @@ def compare_samples(
         like = behind if limits.follows_light else screen
         share = (_length(own) + f32(DARK / 5)) / (_length(like) + f32(DARK / 5))
         is_near = limits.darkest < share < limits.brightest and angle < limits.widest
+        along, square = along_and_square(own, behind)
+        shade = min(_length(own) / (_length(behind) + f32(LIFT)), f32(1))
+        if not limits.follows_light and shade - along + WIDE_SLOPE * np.sqrt(square) < MAX_DEFICIT:
+            angle *= f32(NEARER)
         angles[0, sample] = angle if is_near else np.nan
         fine = axpy(wider, broad, _color(light[y, x], 0))
         lit = _scaled(_length(fine) / (light[y, x, 3] + wider * weight), ray)

@@ -15,6 +15,10 @@ __device__ inline float opacity_of(Color pixel, Color behind, float slope) {
 
 __device__ inline int lane_or(int bits) { return lane_reduce(bits, [](int a, int b) { return a | b; }); }
 
+__device__ inline Color mean_of(Color color, float share) {
+    return {lane_sum(color.r * share), lane_sum(color.g * share), lane_sum(color.b * share)};
+}
+
 __global__ void flag_cells(i64 count, const float* color, const u8* state, Geometry level,
                            const float* screen, const float* field,
                            Shape field_shape, const float* plate, float pixel_limit,
@@ -28,16 +32,23 @@ __global__ void flag_cells(i64 count, const float* color, const u8* state, Geome
     float shared = dot(behind, usual);
     bool is_screen = !plate || shared * shared > SAME_RAY * dot(behind, behind) * dot(usual, usual);
     float least = is_screen ? darkest : NEUTRAL_DARKEST;
-    float opacity = opacity_of(pixel, behind, NARROW_SLOPE), as_gray = opacity_of(pixel, behind, 0);
+    Chroma chroma = along_and_across(pixel, behind);
+    bool is_veil = chroma.along > VEIL_ALONG && chroma.across < VEIL_ACROSS && chroma.along + chroma.across / 2 > 1 - SPILLED;
+    float opacity = is_veil ? 0 : opacity_of(pixel, behind, NARROW_SLOPE), as_gray = opacity_of(pixel, behind, 0);
 
     OnRay ray = light_and_offset(pixel, behind);
-    Color mean = {lane_sum(ray.offset.r * share), lane_sum(ray.offset.g * share), lane_sum(ray.offset.b * share)};
-    float tint = SHADOW_TINT * fminf(fabsf(lane_sum(ray.light * share) - 1), 1);
-    float slack = pixel_limit / sqrtf(dot(behind, behind) + MIN_CHROMA);
-    bool is_subject = dot(ray.offset, ray.offset) > (pixel_limit + tint) * (pixel_limit + tint) ||
-                      dot(mean, mean) > (cell_limit + tint) * (cell_limit + tint) ||
+    Color mean = mean_of(ray.offset, share);
+    float mean_light = lane_sum(ray.light * share), tint = SHADOW_TINT * fminf(fabsf(mean_light - 1), 1);
+    float brightness = sqrtf(dot(behind, behind) + MIN_CHROMA), slack = pixel_limit / brightness;
+    float distance = sqrtf(dot(ray.offset, ray.offset));
+    bool is_off = distance > pixel_limit + tint, is_cell_off = sqrtf(dot(mean, mean)) > cell_limit + tint;
+    bool is_faint = is_off || is_cell_off || ray.light < FAINT_SHADE - slack / 2, is_thin = false;
+
+    Chroma mean_chroma = along_and_across(mean_of(pixel, share), mean_of(behind, share));
+    bool is_far = !is_screen || distance > FAR_OFF_RAY * brightness;
+    bool is_subject = (is_off && (is_far || chroma_deficit(chroma, ray.light) > PIXEL_DEFICIT)) ||
+                      (is_cell_off && (!is_screen || chroma_deficit(mean_chroma, mean_light) > CELL_DEFICIT)) ||
                       ray.light < least - slack / 4 || ray.light * least > 1 + slack;
-    bool is_faint = ray.light < FAINT_SHADE - slack / 2, is_thin = false;
     for (int pair = 0; pair < 2 && members; ++pair) {  // A thin dark line is darker than both its sides.
         float sides = 9;
         for (int way = -CELL; way <= CELL; way += 2 * CELL) {

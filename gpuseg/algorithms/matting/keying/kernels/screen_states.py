@@ -12,6 +12,7 @@ from gpuseg.algorithms.matting.kernels.color_difference import (
     WIDE_SLOPE,
     Backing,
     along_and_across,
+    chroma_deficit,
     field_at,
     light_and_offset,
 )
@@ -44,7 +45,7 @@ from gpuseg.imaging.inputs.mattes import FOREGROUND, UNKNOWN
 
 # Flags that spread a short way:
 SUBJECT = 1  # Some pixel is not the screen under any light.
-FAINT = 2  # Some pixel is a little darker: a crease, or else a dark subject's edge.
+FAINT = 2  # Some pixel is a little off: a crease, shade or texture, or else a subject's edge.
 TRANSLUCENT = 4  # Some pixel is not surely opaque.
 NEAR_FLAGS = SUBJECT | FAINT | TRANSLUCENT
 # And those that spread further:
@@ -61,7 +62,13 @@ CLEAR = 0.15
 ALIKE = 0.08  # A colour this near the screen's is not surely opaque, whatever its hue.
 SAME_RAY = 0.94  # The squared cosine at which a plate's colour is the screen's.
 SHADOW_TINT = 0.03  # A shadow as dark as black may move a colour this far off its ray.
-THIN_DARK, FAINT_DARK, FAINT_SHADE = 0.72, 0.94, 0.85  # Of the light beside it, and of the field.
+# What a screen's own faults may reach: the chroma deficit of a pixel and of a cell's mean, and
+# the distance from the ray, as a share of the screen's colour.
+PIXEL_DEFICIT, CELL_DEFICIT, FAR_OFF_RAY = 0.3, 0.18, 0.2
+# A coloured veil may lie over the screen where this much of its chroma is left, with no more than
+# so much across it. Together they must exceed what spill gives.
+VEIL_ALONG, VEIL_ACROSS = 0.12, 0.5
+THIN_DARK, FAINT_DARK, FAINT_SHADE = 0.68, 0.94, 0.85  # Of the light beside it, and of the field.
 # The limits on distances from the ray: so many times the median, but at least so much.
 _PIXEL_LIMIT, _CELL_LIMIT = (4.5, 0.02), (3.5, 0.008)
 
@@ -140,6 +147,12 @@ def _opacity(pixel: Color, behind: Color, slope: float) -> Lanes:
     return where(dot(step, step) > ALIKE * ALIKE, 1 - along + slope * across, 0)
 
 
+@inline
+def _mean(color: Color, share: Lanes) -> Color:
+    r, g, b = color[0] * share, color[1] * share, color[2] * share
+    return splat(simd.total(r)), splat(simd.total(g)), splat(simd.total(b))
+
+
 @_cuda.simd_cpu_impl
 def flag_cells(
     start: int,
@@ -166,16 +179,18 @@ def flag_cells(
         if not any_lane(is_inside):
             continue
         pixel = color_at(color, level, at)
-        least = splat(darkest)
+        least, leeway = splat(darkest), splat(1)
         if plate is None:
             behind = _behind(field, field_shape, level, at)
         else:
             behind = color_at(plate, level, at)
             shared = dot(behind, usual)
             is_screen = shared * shared > SAME_RAY * dot(behind, behind) * dot(usual, usual)
-            least = where(is_screen, least, NEUTRAL_DARKEST)
+            least, leeway = where(is_screen, least, NEUTRAL_DARKEST), where(is_screen, 1, 0)
 
-        opacity = _opacity(pixel, behind, f32(NARROW_SLOPE))
+        along, across = along_and_across(pixel, behind)
+        is_veil = (along > VEIL_ALONG) & (across < VEIL_ACROSS) & (along + across / 2 > 1 - SPILLED)
+        opacity = where(is_veil, 0, _opacity(pixel, behind, f32(NARROW_SLOPE)))
         if not any_lane(is_inside & (opacity < OPAQUE)):
             is_thick = True
             for step in steps:
@@ -190,16 +205,20 @@ def flag_cells(
         light, offset = light_and_offset(pixel, behind)
         share = where(is_inside, 1, 0)
         share /= simd.total(share)
-        mean = (
-            simd.total(offset[0] * share),
-            simd.total(offset[1] * share),
-            simd.total(offset[2] * share),
-        )
-        tint = f32(SHADOW_TINT) * min(abs(simd.total(light * share) - f32(1)), f32(1))
-        slack = pixel_limit / simd.sqrt(dot(behind, behind) + MIN_CHROMA)  # As a share of light.
-        is_subject = dot(offset, offset) > (pixel_limit + tint) * (pixel_limit + tint)
+        mean_light, mean = splat(simd.total(light * share)), _mean(offset, share)
+        tint = SHADOW_TINT * simd.minimum(abs(mean_light - 1), 1)
+        brightness = simd.sqrt(dot(behind, behind) + MIN_CHROMA)
+        slack = pixel_limit / brightness  # As a share of light.
+        distance = simd.sqrt(dot(offset, offset))
+        is_off, is_cell_off = distance > pixel_limit + tint, simd.sqrt(dot(mean, mean)) > cell_limit + tint
+        is_faint = is_off | is_cell_off | (light < FAINT_SHADE - slack / 2)
+
+        mean_along, mean_across = along_and_across(_mean(pixel, share), _mean(behind, share))
+        is_far = distance > leeway * FAR_OFF_RAY * brightness
+        is_subject = is_off & (is_far | (chroma_deficit(along, across, light) > PIXEL_DEFICIT))
+        is_pale = chroma_deficit(mean_along, mean_across, mean_light) > CELL_DEFICIT
+        is_subject = is_subject | (is_cell_off & (is_pale | (leeway == 0)))
         is_subject = is_subject | (light < least - slack / 4) | (light * least > 1 + slack)
-        is_faint = light < FAINT_SHADE - slack / 2
         for pair in range(0, 4, 2):  # A thin dark line is darker than both its sides.
             sides = splat(9)
             for step in steps[pair], steps[pair + 1]:
@@ -208,9 +227,7 @@ def flag_cells(
                 sides = simd.minimum(sides, light_and_offset(beside, there)[0])
             is_subject = is_subject | (light < THIN_DARK * sides - slack / 2)
             is_faint = is_faint | (light < FAINT_DARK * sides - slack / 2)
-        if any_lane(is_subject & is_inside) or dot(mean, mean) > (cell_limit + tint) * (
-            cell_limit + tint
-        ):
+        if any_lane(is_subject & is_inside):
             found |= SUBJECT | SUBJECT_AROUND
         else:
             found &= ~SOFT

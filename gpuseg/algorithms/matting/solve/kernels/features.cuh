@@ -127,6 +127,10 @@ __device__ inline void from_screen(float* inputs, Color pixel, Color behind, boo
     inputs[LOG_SCREEN_DISTANCE] = log2f(dot(ray.offset, ray.offset) + SQUARE_FLOOR);
     inputs[LOG_SCREEN_CHROMA] = log2f(dot(own, own) + MIN_CHROMA);
     inputs[LOG_CHROMA_ACROSS] = log2f(chroma.across + FLOOR);
+    float deficit = chroma_deficit(chroma, ray.light), lit = clamp(ray.light) + GAMUT_SLACK;
+    inputs[CHROMA_DEFICIT] = clamp(deficit);
+    inputs[RELATIVE_DEFICIT] = clamp(deficit / lit);
+    inputs[LOG_SCREEN_LIGHT] = log2f(lit);
 }
 
 __device__ inline void take_logarithms(float* inputs) {

@@ -7,6 +7,7 @@ from gpuseg.algorithms.matting.kernels.color_difference import (
     NARROW_SLOPE,
     WIDE_SLOPE,
     along_and_across,
+    chroma_deficit,
     chroma_of,
     light_and_offset,
 )
@@ -181,6 +182,10 @@ def from_screen(inputs: HostArray, pixel: Color, behind: Color, has_plate: bool)
     put(inputs, row.LOG_SCREEN_DISTANCE, simd.log2(dot(offset, offset) + SQUARE_FLOOR))
     put(inputs, row.LOG_SCREEN_CHROMA, simd.log2(dot(chroma, chroma) + MIN_CHROMA))
     put(inputs, row.LOG_CHROMA_ACROSS, simd.log2(across + FLOOR))
+    deficit, lit = chroma_deficit(along, across, light), clamp(light) + GAMUT_SLACK
+    put(inputs, row.CHROMA_DEFICIT, clamp(deficit))
+    put(inputs, row.RELATIVE_DEFICIT, clamp(deficit / lit))
+    put(inputs, row.LOG_SCREEN_LIGHT, simd.log2(lit))
 
 
 @inline

@@ -62,7 +62,10 @@ from gpuseg.backend import constants_in
     LOG_SCREEN_DISTANCE,
     LOG_SCREEN_CHROMA,
     LOG_CHROMA_ACROSS,
-) = range(56)
+    CHROMA_DEFICIT,  # The key, less what shade would explain.
+    RELATIVE_DEFICIT,  # As a share of the light.
+    LOG_SCREEN_LIGHT,
+) = range(59)
 _NAMES = tuple(name.lower() for name in constants_in(vars()))
 
 BY_NETWORK = {"matte": _NAMES[:WIDE_KEY], "key": _NAMES}
