@@ -15,7 +15,7 @@ from gpuseg.algorithms.matting.keying.kernels import steadying
 from gpuseg.algorithms.matting.keying.kernels.narrowing import narrow
 from gpuseg.backend import Backend, DeviceArray
 
-_STEPS = 10
+_STEPS = 10, 15, 30  # Of the refinement: on the finest level, the next, and the others.
 _TOP_IN_TOPS = 8  # The top level may be this many times `algorithm.TOP_PIXELS`.
 
 
@@ -58,7 +58,7 @@ class NextFrame(NamedTuple):
             alpha, cells = None, level.unknown_cells(backend, waits)
         else:
             alpha, cells = steadying.carried(backend, level, motion, histories[depth].alpha, waits)
-        shortcuts = Shortcuts(_STEPS, palettes, band, alpha)
+        shortcuts = Shortcuts(_STEPS[min(depth, len(_STEPS) - 1)], palettes, band, alpha)
         parameters = Parameters("posterior", True, backdrop.backing, shortcuts)
         solution = algorithm.solve_level(backend, level, cells, parameters, depth, coarser)
         if motion is not None and depth == 0:
