@@ -73,11 +73,17 @@ def worn(rng, screen):
         screen = screen + floor[..., None] * (np.float32(rng.uniform(-0.25, 0.25)) * screen + tint)
         grain = grain + floor * rng.choice([0, 0.05, 0.12])
     if rng.random() < 0.35:
-        spot = np.exp(-log_uniform(rng, 5, 30) * ((y - rng.random()) ** 2 + (x - rng.random()) ** 2))
+        spot = np.exp(
+            -log_uniform(rng, 5, 30) * ((y - rng.random()) ** 2 + (x - rng.random()) ** 2)
+        )
         screen = screen + spot[..., None] * rng.uniform(0.2, 0.6) * (screen + rng.uniform(0, 0.6))
     if rng.random() < 0.5:
-        pale = _ridges(rng, shape) if rng.random() < 0.5 else field(rng, shape, rng.uniform(4, 25)) - 1
-        screen = screen + rng.uniform(0.04, 0.16) * pale.clip(0, 1)[..., None] * (1.1 * level - screen)
+        pale = (
+            _ridges(rng, shape) if rng.random() < 0.5 else field(rng, shape, rng.uniform(4, 25)) - 1
+        )
+        screen = screen + rng.uniform(0.04, 0.16) * pale.clip(0, 1)[..., None] * (
+            1.1 * level - screen
+        )
     light = 1 + grain * field(rng, shape, rng.uniform(0.6, 3, 2))
     if rng.random() < 0.4:
         light = light * (1 - rng.uniform(0.2, 0.65) * _ridges(rng, shape))

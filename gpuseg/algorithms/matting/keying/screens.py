@@ -29,7 +29,8 @@ _UNUSUAL_ODDS = 0.3
 _HINT_HUES = 55  # How far from a colour that is given the screen's hue may be.
 _MIN_SHARE = 0.03
 _MIN_UNUSUAL_SHARES = 0.2, 0.5  # Of the picture and of its border, for other hues.
-_MAX_UNUSUAL_ANGLE = math.radians(2.5)  # The median. Wood and skin vary more.
+_MAX_UNUSUAL_ANGLE = math.radians(2.5)  # The median. Wood and skin vary more,
+_MAX_UNUSUAL_STEP = 0.025  # and are rougher: the median step between samples, in their brightness.
 
 # The least light, against that around it, at which a pixel may still be screen: by saturation.
 NEUTRAL_DARKEST = 0.85
@@ -103,7 +104,7 @@ def mean_colors(samples: HostArray) -> HostArray:
 
 def find_color(samples: HostArray, hint: HostArray | None) -> HostArray | None:
     """Return the colour of the screen in a picture's samples, if it has one like the `hint`."""
-    colors = mean_colors(samples)
+    colors = grid = mean_colors(samples)
     is_border: HostArray = np.ones(colors.shape[:2], bool)
     top, side = (math.ceil(_BORDER * length) for length in is_border.shape)
     is_border[top:, side:-side] = False
@@ -137,6 +138,7 @@ def find_color(samples: HostArray, hint: HostArray | None) -> HostArray | None:
     if hint is None and not _is_usual(_hue(color)):
         shares = is_member.mean(), is_member[is_border].mean()
         is_even = np.median(angles[is_member]) < _MAX_UNUSUAL_ANGLE
+        is_even = is_even or np.median(_roughness(grid).ravel()[is_member]) < _MAX_UNUSUAL_STEP
         is_found = is_even and np.greater_equal(shares, _MIN_UNUSUAL_SHARES).all()
     return color if is_found else None
 
@@ -199,6 +201,13 @@ def _blur_on_cuda(backend: Backend, sums: DeviceArray, sigma: float) -> DeviceAr
 
 
 _blurred = Stage(cpu=_blur_on_cpu, cuda=_blur_on_cuda)
+
+
+def _roughness(colors: HostArray) -> HostArray:
+    """Return the greater step from the sample above and the one before, against the brightness."""
+    padded = np.pad(colors, ((1, 0), (1, 0), (0, 0)), "edge")
+    steps = np.maximum(_length(colors - padded[:-1, 1:]), _length(colors - padded[1:, :-1]))
+    return np.asarray(steps / (_length(colors) + _DARK))
 
 
 def _length(colors: HostArray) -> HostArray:

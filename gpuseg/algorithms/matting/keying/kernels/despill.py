@@ -1,22 +1,54 @@
-"""Taking the screen out of a keyed foreground: what shows through it, and what it casts on it."""
+"""Taking the screen out of a keyed foreground: what shows through it, and what it casts on it.
+
+A colour's excess is its chroma along the screen's, beyond what its chroma across allows. That may
+be spill or the subject's own colour, so it is taken only on one of three kinds of evidence:
+
+- It is a faint cast on grey.
+- The subject's rim has more of it than its inside. That measures the spill of the whole shot.
+- The pixel is at an edge, and has more of it than the opaque pixel just inside.
+
+These steps are ours, and their thresholds are empirical.
+"""
+
+import math
 
 import numpy as np
 
-from gpuseg.algorithms.matting.kernels.algebra import axpy, dot, in_gamut, minus
+from gpuseg.algorithms.matting.kernels.algebra import TINY, Color, axpy, dot, in_gamut, minus
 from gpuseg.algorithms.matting.kernels.color_difference import (
-    MIN_CHROMA,
+    MIN_CHROMA,  # noqa: F401  # For the CUDA body.
     Backing,
+    along_and_square,
     chroma_of,
     field_at,
 )
 from gpuseg.algorithms.matting.kernels.levels import MARGIN, Geometry, Level
-from gpuseg.backend import Backend, CudaFile, DeviceArray, HostArray, constants_in, f32
+from gpuseg.backend import (
+    Backend,
+    CudaFile,
+    DeviceArray,
+    HostArray,
+    arrays,
+    constants_in,
+    f32,
+    inline,
+)
 from gpuseg.imaging.grid import Shape
 
 # The solve takes F from nearby samples, which a veil lacks, and its B then strays from the screen.
 # Both move half way to the screen's own answer at this stray, and at this alpha. Both are squared.
 STRAY = 0.04**2
 THIN = 0.08**2
+
+FAINT_CAST, OWN_CAST = 0.14, 0.22  # Of a colour's brightness: all of it is spill, and none is.
+VIVID = 1.2  # Times the square of its chroma across the screen's, a colour's excess is its own.
+SOLID = 0.8  # From this alpha to 1, a pixel comes to count as opaque.
+INSIDE = 6  # In reaches from the rim.
+SPILL_IN_DROPS = 5  # The most that is taken, against the drop in excess from the rim inwards.
+# The drop is the sum of these, in which the subject's own pattern cancels.
+_DROP_QUANTILES = 0.1, 0.9
+_REACH, _MIN_REACH = 0.004, 2  # As a share of the picture's side, and in pixels.
+_WAYS = (0, 1), (0, -1), (1, 0), (-1, 0)
 
 _cuda = CudaFile(__file__, Geometry, Shape, constants_in(vars()))
 
@@ -32,39 +64,112 @@ def clean(
     slope: float,
 ) -> None:
     """Change one picture's layers in place. `slope` is `screens.despill_slope`'s."""
+    shared = {
+        "color": level.arguments["color"],
+        "level": level.geometry,
+        "alphas": alpha.reshape(-1),
+        "slope": slope,
+        "reach": max(round(_REACH * math.sqrt(alpha.size)), _MIN_REACH),
+    }
+    grid = Shape.of(backing.field.shape[:2])
+    drops = backend.xp.empty((1, grid.height * grid.width), np.float32)
+    backend.launch(
+        measure_rim, drops.size, **shared, screen=backing.color, grid=grid, drops=drops.reshape(-1)
+    )
     backend.launch(
         clean_layers,
         alpha.size,
-        level=level.geometry,
+        **shared,
         **backing.arguments,
-        alphas=alpha.reshape(-1),
+        drop=arrays.quantiles(backend, drops, _DROP_QUANTILES).reshape(-1),
         amount=amount,
-        slope=slope,
         foreground=foreground.reshape(-1),
         background=background.reshape(-1),
         cost=2,
     )
 
 
+@inline
+def _ramp(value: float, low: float, high: float) -> float:
+    return min(max((value - f32(low)) / f32(high - low), f32(0)), f32(1))
+
+
+@inline
+def _alpha_at(alphas: HostArray, level: Geometry, y: int, x: int) -> float:
+    row, column = min(max(y, 0), level.height - 1), min(max(x, 0), level.width - 1)
+    return f32(alphas[row * level.width + column])
+
+
+@inline
+def _excess_at(
+    color: HostArray, level: Geometry, y: int, x: int, usual: Color, slope: float
+) -> float:
+    row, column = min(max(y, 0), level.height - 1), min(max(x, 0), level.width - 1)
+    at = (row + MARGIN) * level.pitch + column + MARGIN
+    pixel = color[at], color[level.plane + at], color[2 * level.plane + at]
+    along, square = along_and_square(pixel, usual)
+    return f32(max(along - slope * np.sqrt(square), 0))
+
+
+@_cuda.cpu_impl
+def measure_rim(
+    start: int,
+    stop: int,
+    color: HostArray,
+    level: Geometry,
+    alphas: HostArray,
+    slope: float,
+    reach: int,
+    screen: HostArray,
+    grid: Shape,
+    drops: HostArray,
+) -> None:
+    """Walk from each opaque sample towards a clear neighbour. With none, its drop is NaN."""
+    usual = screen[0], screen[1], screen[2]
+    apart = level.width // grid.width + 1
+    for sample in range(start, stop):
+        row, column = divmod(sample, grid.width)
+        top = (2 * row + 1) * level.height // (2 * grid.height)
+        left = (2 * column + 1) * level.width // (2 * grid.width)
+        drops[sample] = np.nan
+        if _alpha_at(alphas, level, top, left) < SOLID:
+            continue
+        for dy, dx in _WAYS:
+            if _alpha_at(alphas, level, top + apart * dy, left + apart * dx) >= SOLID:
+                continue
+            edge = 1
+            while _alpha_at(alphas, level, top + edge * dy, left + edge * dx) >= SOLID:
+                edge += 1
+            y, x = top + (edge - reach - 1) * dy, left + (edge - reach - 1) * dx
+            v, u = y - INSIDE * reach * dy, x - INSIDE * reach * dx
+            if min(_alpha_at(alphas, level, y, x), _alpha_at(alphas, level, v, u)) >= 1:
+                rim = _excess_at(color, level, y, x, usual, slope)
+                drops[sample] = rim - _excess_at(color, level, v, u, usual, slope)
+
+
 @_cuda.cpu_impl
 def clean_layers(
     start: int,
     stop: int,
+    color: HostArray,
     level: Geometry,
+    alphas: HostArray,
+    slope: float,
+    reach: int,
     screen: HostArray,
     field: HostArray,
     field_shape: Shape,
     plate: HostArray | None,
-    alphas: HostArray,
+    drop: HostArray,
     amount: float,
-    slope: float,
     foreground: HostArray,
     background: HostArray,
 ) -> None:
     height, width, plane, pitch = level.height, level.width, level.plane, level.pitch
-    axis = chroma_of((screen[0], screen[1], screen[2]))
-    per_square = f32(1) / (dot(axis, axis) + f32(MIN_CHROMA))
-    least = min(axis)
+    usual = screen[0], screen[1], screen[2]
+    axis = chroma_of(usual)
+    least, unit = min(axis), np.sqrt(dot(axis, axis))
+    spill = f32(SPILL_IN_DROPS) * max(drop[0] + drop[1], f32(0))
     hue = axis[0] - least, axis[1] - least, axis[2] - least  # The screen, without its white.
     one, two = np.uint64(1), np.uint64(2)
     for pixel in range(np.uint64(start), np.uint64(stop)):
@@ -86,12 +191,22 @@ def clean_layers(
             front = axpy(share * (f32(1) - alpha), stray, front)
             for c in range(3):
                 background[at + np.uint64(c)] -= share * alpha * stray[c]
-        own = chroma_of(front)
-        along = dot(own, axis) * per_square
-        if along > 0:
-            rest = axpy(-along, axis, own)
-            excess = max(along - slope * np.sqrt(dot(rest, rest) * per_square), f32(0))
-            front = axpy(-amount * excess, hue, front)
+        along, across = along_and_square(front, usual)
+        if along > 0 and along * along > slope * slope * across:
+            excess = along - slope * np.sqrt(across)
+            cast = f32(3) * unit * excess / (abs(front[0] + front[1] + front[2]) + f32(TINY))
+            own = min(excess - spill, excess * _ramp(cast, FAINT_CAST, OWN_CAST))
+            own = min(max(own, f32(VIVID) * unit * across), excess)
+            left = own = own * _ramp(alpha, 0, SOLID)
+            y, x = divmod(np.int64(pixel), width)
+            for way in _WAYS:
+                dy, dx = reach * way[0], reach * way[1]
+                outer = _ramp(_alpha_at(alphas, level, y + dy, x + dx), SOLID, 1)
+                if outer < 1:
+                    inner = _ramp(_alpha_at(alphas, level, y - dy, x - dx), SOLID, 1)
+                    inner *= _excess_at(color, level, y - dy, x - dx, usual, slope)
+                    left = min(left, inner + outer * (own - inner))
+            front = axpy(amount * (left - excess), hue, front)
         elif alpha >= 1:
             continue
         for c in range(3):

@@ -34,6 +34,7 @@ __global__ void flag_cells(i64 count, const float* color, const u8* state, Geome
     float least = is_screen ? darkest : NEUTRAL_DARKEST;
     Chroma chroma = along_and_across(pixel, behind);
     bool is_veil = chroma.along > VEIL_ALONG && chroma.across < VEIL_ACROSS && chroma.along + chroma.across / 2 > 1 - SPILLED;
+    is_veil = !lane_or(is_inside && !is_veil);
     float opacity = is_veil ? 0 : opacity_of(pixel, behind, NARROW_SLOPE), as_gray = opacity_of(pixel, behind, 0);
 
     OnRay ray = light_and_offset(pixel, behind);
@@ -62,7 +63,7 @@ __global__ void flag_cells(i64 count, const float* color, const u8* state, Geome
     }
     // Here SOFT and THICK mark a pixel that denies them.
     int own = SUBJECT * is_subject | FAINT * is_faint | TRANSLUCENT * (opacity < OPAQUE) |
-              SHOWS_SCREEN * (opacity < SPILLED) | SOFT * (as_gray < CLEAR || as_gray >= OPAQUE);
+              SHOWS_SCREEN * (opacity < SPILLED) | SOFT * (as_gray < CLEAR || as_gray >= DENSE);
     int found = lane_or(own * is_inside | THICK * is_thin) ^ (SOFT | THICK);
     if (!(found & TRANSLUCENT)) found = SUBJECT | (found & THICK);
     else found &= found & SUBJECT ? ~THICK : ~(THICK | SOFT);

@@ -58,7 +58,7 @@ FAR_IN_NEARS = 4
 OPAQUE = 0.88  # Of the key's alpha.
 SPILLED = 0.7
 CORE = 0.8  # The same, for the middle of a thin thing.
-CLEAR = 0.15
+CLEAR, DENSE = 0.15, 0.8  # The limits of what looks half transparent.
 ALIKE = 0.08  # A colour this near the screen's is not surely opaque, whatever its hue.
 SAME_RAY = 0.94  # The squared cosine at which a plate's colour is the screen's.
 SHADOW_TINT = 0.03  # A shadow as dark as black may move a colour this far off its ray.
@@ -190,7 +190,9 @@ def flag_cells(
 
         along, across = along_and_across(pixel, behind)
         is_veil = (along > VEIL_ALONG) & (across < VEIL_ACROSS) & (along + across / 2 > 1 - SPILLED)
-        opacity = where(is_veil, 0, _opacity(pixel, behind, f32(NARROW_SLOPE)))
+        opacity = _opacity(pixel, behind, f32(NARROW_SLOPE))
+        if not any_lane(where(is_inside, where(is_veil, 0, 1), 0) > 0):
+            opacity = splat(0)
         if not any_lane(is_inside & (opacity < OPAQUE)):
             is_thick = True
             for step in steps:
@@ -200,7 +202,7 @@ def flag_cells(
             continue
         as_gray = _opacity(pixel, behind, f32(0))
         found = TRANSLUCENT | SHOWS_SCREEN * any_lane(is_inside & (opacity < SPILLED))
-        found |= SOFT * (not any_lane(is_inside & ((as_gray < CLEAR) | (as_gray >= OPAQUE))))
+        found |= SOFT * (not any_lane(is_inside & ((as_gray < CLEAR) | (as_gray >= DENSE))))
 
         light, offset = light_and_offset(pixel, behind)
         share = where(is_inside, 1, 0)
@@ -210,7 +212,10 @@ def flag_cells(
         brightness = simd.sqrt(dot(behind, behind) + MIN_CHROMA)
         slack = pixel_limit / brightness  # As a share of light.
         distance = simd.sqrt(dot(offset, offset))
-        is_off, is_cell_off = distance > pixel_limit + tint, simd.sqrt(dot(mean, mean)) > cell_limit + tint
+        is_off, is_cell_off = (
+            distance > pixel_limit + tint,
+            simd.sqrt(dot(mean, mean)) > cell_limit + tint,
+        )
         is_faint = is_off | is_cell_off | (light < FAINT_SHADE - slack / 2)
 
         mean_along, mean_across = along_and_across(_mean(pixel, share), _mean(behind, share))
