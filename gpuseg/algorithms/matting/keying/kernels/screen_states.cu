@@ -15,10 +15,14 @@ __device__ inline float opacity_of(Color pixel, Color behind, float slope) {
 
 __device__ inline int lane_or(int bits) { return lane_reduce(bits, [](int a, int b) { return a | b; }); }
 
+__device__ inline Color mean_of(Color color, float share) {
+    return {lane_sum(color.r * share), lane_sum(color.g * share), lane_sum(color.b * share)};
+}
+
 __global__ void flag_cells(i64 count, const float* color, const u8* state, Geometry level,
                            const float* screen, const float* field,
                            Shape field_shape, const float* plate, float pixel_limit,
-                           float cell_limit, float darkest, u8* flags) {
+                           float cell_limit, float darkest, const float* motion, u8* flags) {
     i64 cell = min(lane_item(), count - 1), at = own_pixel(cell, level.pitch);
     bool is_inside = state[at] != OUTSIDE;
     float members = lane_sum((float)is_inside), share = is_inside / fmaxf(members, 1);
@@ -28,16 +32,24 @@ __global__ void flag_cells(i64 count, const float* color, const u8* state, Geome
     float shared = dot(behind, usual);
     bool is_screen = !plate || shared * shared > SAME_RAY * dot(behind, behind) * dot(usual, usual);
     float least = is_screen ? darkest : NEUTRAL_DARKEST;
-    float opacity = opacity_of(pixel, behind, NARROW_SLOPE), as_gray = opacity_of(pixel, behind, 0);
+    Chroma chroma = along_and_across(pixel, behind);
+    bool is_veil = chroma.along > VEIL_ALONG && chroma.across < VEIL_ACROSS && chroma.along + chroma.across / 2 > 1 - SPILLED;
+    is_veil = !lane_or(is_inside && !is_veil);
+    float opacity = is_veil ? 0 : opacity_of(pixel, behind, NARROW_SLOPE), as_gray = opacity_of(pixel, behind, 0);
 
     OnRay ray = light_and_offset(pixel, behind);
-    Color mean = {lane_sum(ray.offset.r * share), lane_sum(ray.offset.g * share), lane_sum(ray.offset.b * share)};
-    float tint = SHADOW_TINT * fminf(fabsf(lane_sum(ray.light * share) - 1), 1);
-    float slack = pixel_limit / sqrtf(dot(behind, behind) + MIN_CHROMA);
-    bool is_subject = dot(ray.offset, ray.offset) > (pixel_limit + tint) * (pixel_limit + tint) ||
-                      dot(mean, mean) > (cell_limit + tint) * (cell_limit + tint) ||
+    Color mean = mean_of(ray.offset, share);
+    float mean_light = lane_sum(ray.light * share), tint = SHADOW_TINT * fminf(fabsf(mean_light - 1), 1);
+    float brightness = sqrtf(dot(behind, behind) + MIN_CHROMA), slack = pixel_limit / brightness;
+    float distance = sqrtf(dot(ray.offset, ray.offset));
+    bool is_off = distance > pixel_limit + tint, is_cell_off = sqrtf(dot(mean, mean)) > cell_limit + tint;
+    bool is_faint = is_off || is_cell_off || ray.light < FAINT_SHADE - slack / 2, is_thin = false;
+
+    Chroma mean_chroma = along_and_across(mean_of(pixel, share), mean_of(behind, share));
+    bool is_far = !is_screen || distance > FAR_OFF_RAY * brightness;
+    bool is_subject = (is_off && (is_far || chroma_deficit(chroma, ray.light) > PIXEL_DEFICIT)) ||
+                      (is_cell_off && (!is_screen || chroma_deficit(mean_chroma, mean_light) > CELL_DEFICIT)) ||
                       ray.light < least - slack / 4 || ray.light * least > 1 + slack;
-    bool is_faint = ray.light < FAINT_SHADE - slack / 2, is_thin = false;
     for (int pair = 0; pair < 2 && members; ++pair) {  // A thin dark line is darker than both its sides.
         float sides = 9;
         for (int way = -CELL; way <= CELL; way += 2 * CELL) {
@@ -51,11 +63,12 @@ __global__ void flag_cells(i64 count, const float* color, const u8* state, Geome
     }
     // Here SOFT and THICK mark a pixel that denies them.
     int own = SUBJECT * is_subject | FAINT * is_faint | TRANSLUCENT * (opacity < OPAQUE) |
-              SHOWS_SCREEN * (opacity < SPILLED) | SOFT * (as_gray < CLEAR || as_gray >= OPAQUE);
+              SHOWS_SCREEN * (opacity < SPILLED) | SOFT * (as_gray < CLEAR || as_gray >= DENSE);
     int found = lane_or(own * is_inside | THICK * is_thin) ^ (SOFT | THICK);
     if (!(found & TRANSLUCENT)) found = SUBJECT | (found & THICK);
     else found &= found & SUBJECT ? ~THICK : ~(THICK | SOFT);
-    if (lane_item() < count && lane() == 0) flags[cell] = members ? found | SUBJECT_AROUND * (found & SUBJECT) : 0;
+    if (lane_item() < count && lane() == 0 && (!motion || motion[cell] > 0))
+        flags[cell] = members ? found | SUBJECT_AROUND * (found & SUBJECT) : 0;
 }
 
 __global__ void dilate_flags(i64 count, const u8* flags, int length, int stride, int near, u8* out) {
@@ -71,8 +84,9 @@ __global__ void dilate_flags(i64 count, const u8* flags, int length, int stride,
 __global__ void decide_states(i64 count, const float* color, u8* state, Geometry level,
                               const float* screen, const float* field,
                               Shape field_shape, const float* plate,
-                              const u8* flags, int unknown_flags, bool marks_cores, bool* has_foreground) {
-    if (lane_item() >= count) return;
+                              const u8* flags, int unknown_flags, bool marks_cores, const bool* is_done,
+                              bool* has_foreground) {
+    if (lane_item() >= count || (is_done && *is_done)) return;
     int own = flags[lane_item()];
     i64 at = own_pixel(lane_item(), level.pitch);
     if (state[at] == OUTSIDE || !(own & SUBJECT || (own & FAINT && own & SUBJECT_AROUND))) return;
