@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
+from scipy.signal import correlate
 
 import gpuseg
 from gpuseg import io
@@ -48,7 +49,10 @@ def test_a_clip_keeps_its_colours_uneven_timing_and_sound(command, name, sound):
         assert_allclose(frame[20:28, 16 + 4 * step].mean(0), (*SKIN, 255), atol=3)
         behind = (0, 0, 255, 255) if is_over else (0, 0, 0, 0)
         assert_allclose(frame[:4].mean((0, 1)), behind, atol=3)
-    assert np.corrcoef(heard(name), TONE)[0, 1] > 0.97  # A shift of 0.1 ms would give 0.7.
+    likeness = correlate(heard(name), TONE, "same") / (TONE @ TONE)
+    assert 0.95 < likeness.max() < 1.05
+    lag = likeness.argmax() - TONE.size // 2
+    assert abs(lag) <= (48 if name == "out.webm" else 0)  # WebM counts in milliseconds.
 
 
 @pytest.mark.parametrize("bits", [8, 10])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 _MICROSECONDS = 1_000_000
-_MAX_SHORTFALL = 0.25  # Seconds. Headers round, and some count the sound's padding.
+_MAX_SHORTFALL = 0.1  # Seconds, besides two frames. Headers round, and count the codecs' delays.
 _MAX_BLOCK_HEADER = 256  # Bytes between one of Matroska's packets and the next.
 _SEAM_PACKETS = 16  # Those just before the seam of joined recordings are marked corrupt too.
 _SEGMENT_ID = b"\x18\x53\x80\x67"  # Matroska's, within its first bytes. Its size follows.
@@ -53,7 +53,8 @@ def packets_of(file: Any, stream: Any) -> Iterator[Any]:
         yield packet
     check_whole(file)  # A fragmented file's index has grown.
     stated = (file.duration or 0) / _MICROSECONDS
-    is_short = file.duration_estimation_method == "stream" and 0 < end < stated - _MAX_SHORTFALL
+    least = stated - _MAX_SHORTFALL - 2 / float(stream.guessed_rate or 1)
+    is_short = file.duration_estimation_method == "stream" and 0 < end < least
     if is_short and "mp4" not in file.format.name:  # Its index is exact, and it may have edits.
         raise ValueError(
             f"it is damaged or cut short: it ends after {end:.1f} of {stated:.1f} seconds"

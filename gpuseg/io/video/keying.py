@@ -100,7 +100,7 @@ def key_clip(
                 add(np.asarray(samples), frame)
 
         encoder = stack.enter_context(ThreadPoolExecutor(1, "gpuseg-encoder"))
-        writing, count = encoder.submit(int), 0
+        writing, count = encoder.submit(lambda: None), 0
         for count, (frame, matte) in enumerate(keyed, 1):
             layers = matte.foreground, matte.alpha
             writing.result()
