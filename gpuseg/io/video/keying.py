@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuseg.algorithms.matting.api import Matte
+from gpuseg.algorithms.matting.keying.backdrop import NoScreen
 from gpuseg.algorithms.matting.keying.keyer import Keyer
 from gpuseg.backend import Device, HostArray, InputArray
 from gpuseg.backend.progress import report, reporting
@@ -26,8 +27,6 @@ from gpuseg.parameters.common import Progress
 
 if TYPE_CHECKING:
     from gpuseg.io.video.reading import Clip, Frame
-
-_NO_SCREEN = "found no "  # How a key's error begins.
 
 
 def key_clip(
@@ -136,28 +135,21 @@ def _keyed(
                 # Only the first frame's steps are reported, which may have to compile.
                 with reporting((lambda *_: None) if count else None):
                     matte = keyer(frame.pixels, **options, device=device)
-            except ValueError as error:
-                if count or not str(error).startswith(_NO_SCREEN):
+            except NoScreen:
+                if count or not _finds_screen(clip, keyer, guides, device):
                     raise
-                _find_screen(clip, keyer, guides, device, error)
                 matte = keyer(frame.pixels, **options, device=device)
             yield frame, matte
 
 
-def _find_screen(
-    clip: "Clip", keyer: Keyer, guides: dict[str, Any], device: Device, error: ValueError
-) -> None:
+def _finds_screen(clip: "Clip", keyer: Keyer, guides: dict[str, Any], device: Device) -> bool:
     with closing(_shots(clip, guides)) as shots:
         for count, (frame, options) in enumerate(shots):
             report("looking for the screen", count, max(count, clip.length))
-            try:
+            with suppress(NoScreen):
                 keyer(frame.pixels, **options, device=device)
-            except ValueError as other:
-                if not str(other).startswith(_NO_SCREEN):
-                    raise
-            else:
-                return
-    raise error
+                return True
+    return False
 
 
 def _shots(
