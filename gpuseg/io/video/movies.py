@@ -195,6 +195,7 @@ class _Sound:
             packet.pts = packet.dts = round(self._time / tick)
         if is_copied:
             packet.stream = track
-            return [packet] if packet.size else []
+            is_trimmed = packet.is_discard and self._time > 0  # Before 0 it primes the decoder.
+            return [packet] if packet.size and not is_trimmed else []
         frames = packet.decode() + [None] * (packet.size == 0)  # An empty packet ends its track.
         return [each for frame in frames for each in track.encode(frame)]
