@@ -67,7 +67,8 @@ def key(
         A model from `find_screen`, or roughly the screen's colour: a name such as "green", or RGB
         in 0..1, 8-bit or 16-bit. By default it is found. A white, grey or black one must be given.
     plate : array
-        The same view without the subject. What it shows is removed, whatever its colour.
+        The same view without the subject. What it shows is removed, whatever its colour. It is
+        first matched to the image, if its position or exposure is slightly off.
     garbage : array, (H, W)
         True or white where the picture is to be transparent, whatever it shows.
     keep : array, (H, W)
@@ -116,7 +117,7 @@ def key(
         backdrop.set_trimap(backend, level, width)
         parameters = algorithm.Parameters("posterior", True, backdrop.backing)
         found = algorithm.solve_layers(backend, level, values, np.eye(3)[None], parameters)
-        return finish(context, picture, backdrop, level, found, controls, keep, kept)
+        return finish(context, picture, backdrop, level, found, controls, keep, kept)[0]
 
 
 @validated
@@ -202,15 +203,21 @@ def finish(
     controls: Controls,
     keep: InputArray | None,
     kept: DeviceArray | None,
-) -> Matte[Any]:
-    """Despill the solved layers, apply the controls and masks, and hand them to the caller."""
+    spilled: DeviceArray | None = None,
+) -> tuple[Matte[Any], DeviceArray]:
+    """Despill the solved layers, apply the controls and masks, and hand them to the caller.
+
+    Also return how much is `spilled`, for a clip's next frame.
+    """
     backend, backing = context.backend, backdrop.backing
     layers = found.foreground, found.background
     slope = screens.despill_slope(backdrop.color)
-    spill.clean(backend, level, backing, found.alpha, *layers, controls.despill, slope)
+    spilled = spill.clean(
+        backend, level, backing, found.alpha, *layers, controls.despill, slope, spilled
+    )
     held = None if keep is None else mattes.validate_alpha(context, keep, "keep", picture.shape)[0]
     alpha = adjusted(backend, level, backing, controls, held, found.alpha, found.foreground)
     color.relight(backend, Stack.from_image(picture), *layers)
     if kept is not None:
         alpha *= kept
-    return as_matte(context, found._replace(alpha=alpha), picture.channel_axis)
+    return as_matte(context, found._replace(alpha=alpha), picture.channel_axis), spilled

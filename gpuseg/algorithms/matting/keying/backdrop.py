@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuseg.algorithms.matting.kernels.color_difference import Backing
 from gpuseg.algorithms.matting.kernels.levels import Level
-from gpuseg.algorithms.matting.keying import screens
+from gpuseg.algorithms.matting.keying import plates, screens
 from gpuseg.algorithms.matting.keying.kernels.screen_states import set_states
 from gpuseg.algorithms.matting.keying.shots import (
     Screen,
@@ -59,6 +59,7 @@ class Backdrop(NamedTuple):
         shown, planes, empty = values, None, None  # What shows the screen.
         if plate is not None:
             shown = plate_values(context, plate, picture, channel_axis)
+            shown = plates.matched(backend, values, shown, picture.mask)
             planes = Level.from_values(backend, shown, None).color
             empty = screens.draw_samples(backend, shown)  # Waits for the device.
         draw = cache(partial(screens.draw_samples, backend, values))  # Waits, if it is called.

@@ -89,6 +89,7 @@ class _Last(NamedTuple):
     flags: DeviceArray
     histories: dict[int, History]
     palettes: DeviceArray
+    spilled: DeviceArray | None = None
 
 
 class Keyer:
@@ -160,8 +161,10 @@ class Keyer:
                 own = self._first(given)
                 level, found, last = self._solve_first(given, own)
             screen = own.picture, own.backdrop, level
-            matte = finish(context, *screen, found, self._controls, keep, kept)
-            self._last = last
+            matte, spilled = finish(
+                context, *screen, found, self._controls, keep, kept, last.spilled
+            )
+            self._last = last._replace(spilled=spilled)
             return matte
 
     def _first(self, given: _Given) -> _Frame:

@@ -47,6 +47,7 @@ INSIDE = 6  # In reaches from the rim.
 SPILL_IN_DROPS = 5  # The most that is taken, against the drop in excess from the rim inwards.
 # The drop is the sum of these, in which the subject's own pattern cancels.
 _DROP_QUANTILES = 0.1, 0.9
+_DROP_SHARE = 0.1  # Of a frame's own, in a clip.
 _REACH, _MIN_REACH = 0.004, 2  # As a share of the picture's side, and in pixels.
 _WAYS = (0, 1), (0, -1), (1, 0), (-1, 0)
 
@@ -62,8 +63,12 @@ def clean(
     background: DeviceArray,
     amount: float,
     slope: float,
-) -> None:
-    """Change one picture's layers in place. `slope` is `screens.despill_slope`'s."""
+    earlier: DeviceArray | None = None,
+) -> DeviceArray:
+    """Change one picture's layers in place. `slope` is `screens.despill_slope`'s.
+
+    Return the measure of the shot's spill, which changes only slowly from an `earlier` frame's.
+    """
     shared = {
         "color": level.arguments["color"],
         "level": level.geometry,
@@ -76,17 +81,21 @@ def clean(
     backend.launch(
         measure_rim, drops.size, **shared, screen=backing.color, grid=grid, drops=drops.reshape(-1)
     )
+    drop = arrays.quantiles(backend, drops, _DROP_QUANTILES).reshape(-1)
+    if earlier is not None:
+        drop = earlier + np.float32(_DROP_SHARE) * (drop - earlier)
     backend.launch(
         clean_layers,
         alpha.size,
         **shared,
         **backing.arguments,
-        drop=arrays.quantiles(backend, drops, _DROP_QUANTILES).reshape(-1),
+        drop=drop,
         amount=amount,
         foreground=foreground.reshape(-1),
         background=background.reshape(-1),
         cost=2,
     )
+    return drop
 
 
 @inline
