@@ -30,7 +30,8 @@ def _mattes(picture: HostArray, subject: HostArray, device: str) -> None:
 def _keys(picture: HostArray, subject: HostArray, device: str) -> None:
     if picture.ndim == 3:
         shot = np.where(subject[..., None], picture, picture.max() * np.array([0, 1, 0]))
-        matte = gpuseg.matting.key(shot.astype(picture.dtype), device=device)
+        keyer = gpuseg.matting.Keyer()  # Its first frame is `key`'s.
+        *_, matte = (keyer(shot.astype(picture.dtype), device=device) for _ in range(3))
         gpuseg.matting.composite(matte.foreground, matte.alpha, (1, 1, 1), device=device)
 
 

@@ -19,6 +19,7 @@ BUDGETS = {
     "objects": (290, 9, 45),
     "watershed": (55, 7, 12),
 }
+KEYER_OPERATIONS = 150
 # A batch of 64 may cost this many times one picture's budget. Then its pictures' side and options.
 BATCHES = {
     "felzenszwalb": (2, 64, {}),
@@ -74,6 +75,13 @@ def test_objects_agree_with_the_cpu_within_the_same_budget(name):
     found = ledger(f"{name}-objects:500")
     assert found["agreement"] >= CALLS[name].least_agreement
     assert excesses(found, *BUDGETS[name][:2]) == {}
+
+
+def test_a_clips_frames_agree_with_the_cpu_and_seldom_wait():
+    found = ledger("keyer:300:take")  # It has three levels, as 1080p does.
+    assert found["agreement"] >= 0.999
+    assert excesses(found, KEYER_OPERATIONS, 0) == {}
+    assert sum(waits > 0 for waits in found["later_waits"]) == 1
 
 
 def test_a_large_numpy_call_crosses_through_pinned_memory():

@@ -158,6 +158,7 @@ def matting_calls(rng, shape):
     yield call("matting.find_screen", shot, **last)
     yield call("matting.key", shot, screen, **last)
     yield call("matting.key", shot, screen, plate=shot[::-1, ::-1], **last)
+    yield call("matting.key", shot, screen, tolerance=0.1, choke=2.5, keep=alpha, **last)
     yield call("matting.trimap_from_screen", shot, screen=screen, **last)
     yield call("matting.trimap_from_mask", alpha > 0.5)
     yield call("matting.trimap_from_mask", alpha, 2, shape=(3 * shape[0], 2 * shape[1]))

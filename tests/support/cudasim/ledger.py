@@ -2,7 +2,8 @@
 
 A job is a method of `tests.support.calls` and the side of a channels-first picture, such as
 ``rrfcm:1000``. It is on the device, unless the job is ``rrfcm:1000:numpy``, or a batch of 64, such
-as ``rrfcm:64:batch``. Each prints one line of JSON.
+as ``rrfcm:64:batch``. ``keyer:1440`` is a clip's third frame, of a moving subject, and
+``keyer:160:take`` lists the waits of ten more too. Each prints one line of JSON.
 
 Nothing here is a GPU time: `host_ms` is measured with the device switched off, so no card can beat
 it. `modules` counts all that the process has loaded. `agreement` is with the CPU or, for a batch,
@@ -81,14 +82,45 @@ def heaviest(entries, count):
     return {name: (n, round(work / 1e6), round(moved / 1e6)) for name, (n, work, moved) in ranked}
 
 
+def clip_frame(side, options, later):
+    """Return a call that keys a clip's third frame, its ledger, and more figures."""
+    import cupy
+    import numpy as np
+
+    from gpuseg.matting import Keyer
+    from tests.support.calls import CALLS, channels_first
+
+    shot = channels_first(CALLS["key"].inputs(side)[0])
+    frames = [np.roll(shot, 3 * number, axis=1) for number in range(3 + later)]
+    keyer, on_cpu = Keyer(**options), Keyer(**options)
+    theirs = [on_cpu(frame, device="cpu").alpha for frame in frames[:3]][-1]
+    first, second, third, *others = map(cupy.asarray, frames)
+    keyer(first), keyer(second)
+    state = vars(keyer).copy()
+
+    def call():
+        vars(keyer).update(state)  # Each replay is of the same frame.
+        return keyer(third).alpha
+
+    ours, entries = record(call)
+    found = {"agreement": CALLS["key"].agreement(ours.get(), theirs)}
+    if others:
+        found["later_waits"] = [summary(record(partial(keyer, f))[1])["waits"] for f in others]
+        record(call)
+    return call, entries, found
+
+
 def measure(job, options, kernels):
     import cupy
 
     from tests.support.calls import CALLS, channels_first
 
     name, side, *form = job.split(":")
-    method = CALLS[name]
-    if form == ["batch"]:
+    method, more = CALLS.get(name), {}
+    if name == "keyer":
+        call, entries, more = clip_frame(int(side), options, 10 if form == ["take"] else 0)
+        agreement = more.pop("agreement")
+    elif form == ["batch"]:
         import torch
 
         tensors = [torch.from_numpy(array) for array in method.batch(64, int(side))]
@@ -109,6 +141,7 @@ def measure(job, options, kernels):
     found = {"job": job, "agreement": agreement, "modules": len(cudasim.modules)}
     return (
         found
+        | more
         | summary(entries)
         | {"host_ms": round(replay_seconds(call) * 1e3, 1)}
         | heaviest(entries, kernels)

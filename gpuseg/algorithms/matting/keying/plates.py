@@ -16,7 +16,7 @@ _PIXELS = 10_000, 600_000  # Of the levels that are compared.
 _MIN_SIDE = 24
 _MAX_SHIFT = 0.06  # Of a side.
 _CANDIDATES, _POINTS = 8000, 1500  # The map is fitted at the steepest of so many points.
-_STEPS = 5
+_STEPS, _TIGHTENING = 5, 0.6
 _DAMPING = 1e-4  # Of a step, so that what the view leaves open stays as it is.
 _MAX_COST = 0.6  # A map must bring the median residual down to this share.
 _GAINS = 2 ** np.linspace(-1, 1, 71)
@@ -112,10 +112,11 @@ def _lengths(colors: HostArray) -> HostArray:
     return np.asarray(np.sqrt(np.einsum("nc,nc->n", colors, colors)))
 
 
-def _weights(residuals: HostArray) -> HostArray:
+def _weights(residuals: HostArray, allowances: HostArray) -> HostArray:
     """Return Geman and McClure's weights. The subject may cover over half of the points."""
     lengths = _lengths(residuals)
-    return np.asarray((1 + (lengths / (3 * np.quantile(lengths, 0.25) + _MIN_RESIDUAL)) ** 2) ** -2)
+    limits = 3 * np.quantile(lengths, 0.25) + _MIN_RESIDUAL + allowances
+    return np.asarray((1 + (lengths / limits) ** 2) ** -2)
 
 
 def _scattered(planes: HostArray, count: int) -> HostArray:
@@ -159,15 +160,17 @@ def _aligned(
     places = np.vstack([points / side - 0.5, np.ones(points.shape[1])])
     rows = np.einsum("inc,jn->ncij", tones[0] * slopes / 2, places).reshape(-1, 3, 6)
     rows = np.einsum("nci,ki->nck", rows, _MOVES[:freedoms])
+    allowances = _lengths(np.hstack(slopes))  # What an error of two pixels would leave.
     wanted, to_places = _toned(_at(plate, points), tones), np.diag([1 / side, 1 / side, 1])
     to_places[:2, 2] = -0.5
     for _ in range(_STEPS):
         square = np.vstack([mapping, (0, 0, 1)])
         residuals = _at(shot, _mapped(np.linalg.pinv(square)[:2], points)) - wanted
-        weighted = rows * _weights(residuals)[:, None, None]
+        weighted = rows * _weights(residuals, allowances)[:, None, None]
         normal = np.einsum("nci,ncj->ij", weighted, rows)
         normal += (_DAMPING * normal.trace() + 1e-12) * np.eye(freedoms)
         step = np.linalg.solve(normal, np.einsum("nci,nc->i", weighted, residuals))
+        allowances *= _TIGHTENING
         mapping = mapping + (step @ _MOVES[:freedoms]).reshape(2, 3) @ to_places @ square
     return mapping
 
