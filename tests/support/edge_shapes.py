@@ -159,6 +159,9 @@ def matting_calls(rng, shape):
     yield call("matting.key", shot, screen, **last)
     yield call("matting.key", shot, screen, plate=shot[::-1, ::-1], **last)
     yield call("matting.key", shot, screen, tolerance=0.1, choke=2.5, keep=alpha, **last)
+    keyer = gpuseg.matting.Keyer(screen)
+    for frame in shot, shot, np.where(alpha[..., None] < 0.9, shot, image):
+        yield "matting.Keyer", {}, partial(keyer, frame, **last)
     yield call("matting.trimap_from_screen", shot, screen=screen, **last)
     yield call("matting.trimap_from_mask", alpha > 0.5)
     yield call("matting.trimap_from_mask", alpha, 2, shape=(3 * shape[0], 2 * shape[1]))

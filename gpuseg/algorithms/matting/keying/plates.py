@@ -16,6 +16,7 @@ _PIXELS = 10_000, 600_000  # Of the levels that are compared.
 _MIN_SIDE = 24
 _MAX_SHIFT = 0.06  # Of a side.
 _CANDIDATES, _POINTS = 8000, 1500  # The map is fitted at the steepest of so many points.
+_REGIONS = 6  # Each way. All get as many, or one pattern could mislead the fit.
 _STEPS, _TIGHTENING = 5, 0.6
 _DAMPING = 1e-4  # Of a step, so that what the view leaves open stays as it is.
 _MAX_COST = 0.6  # A map must bring the median residual down to this share.
@@ -129,7 +130,10 @@ def _steepest(planes: HostArray) -> HostArray:
     points = _scattered(planes, _CANDIDATES)
     y, x = points.astype(int)
     steps = planes[:, y + 1, x] - planes[:, y - 1, x], planes[:, y, x + 1] - planes[:, y, x - 1]
-    return points[:, np.argsort(np.square(steps).sum(axis=(0, 1)))[-_POINTS:]]
+    regions = y * _REGIONS // planes.shape[1] * _REGIONS + x * _REGIONS // planes.shape[2]
+    order = np.lexsort((np.square(steps).sum(axis=(0, 1)), regions))
+    later = np.append(regions[order], [-1] * (_POINTS // _REGIONS**2))[-_CANDIDATES:]
+    return points[:, order[regions[order] != later]]  # The last of each region.
 
 
 def _shift(shot: HostArray, plate: HostArray) -> HostArray:

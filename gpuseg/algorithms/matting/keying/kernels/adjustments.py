@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuseg.algorithms.matting.kernels import color_difference
 from gpuseg.algorithms.matting.kernels.algebra import dot, minus
 from gpuseg.algorithms.matting.kernels.color_difference import (
-    MIN_CHROMA,  # noqa: F401  # For the CUDA body.
     Backing,
     chroma_of,
     field_at,
@@ -28,7 +28,7 @@ from gpuseg.imaging.grid import Shape
 BRIGHTNESS = 1 / 16  # Its weight in a squared distance from the screen, against chroma's.
 SOFTNESS = 0.5  # Alpha is untouched from this share beyond the tolerance.
 
-_cuda = CudaFile(__file__, Geometry, Shape, constants_in(vars()))
+_cuda = CudaFile(__file__, Geometry, Shape, constants_in(vars(color_difference) | vars()))
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from gpuseg.algorithms.matting.algorithm import Solution
+from gpuseg.algorithms.matting.kernels import color_difference
 from gpuseg.algorithms.matting.kernels.algebra import dot, minus
 from gpuseg.algorithms.matting.kernels.color_difference import (
-    MIN_CHROMA,  # noqa: F401  # For the CUDA body.
     WIDE_SLOPE,
     along_and_across,
 )
@@ -27,7 +27,7 @@ SURE = 0.02  # The coarser alpha is this near one side, in a window twice as wid
 MAX_SPILL = 0.25  # What the colour-difference key may take from an opaque pixel.
 _DETAIL = 5, 0.03  # A clear pixel is within so many times the noise of that window's mean colour.
 
-_cuda = CudaFile(__file__, Geometry, LAYOUT, constants_in(vars()))
+_cuda = CudaFile(__file__, Geometry, LAYOUT, constants_in(vars(color_difference) | vars()))
 
 
 def narrow(
