@@ -17,6 +17,7 @@ import numpy as np
 from gpuseg.algorithms.matting.kernels.algebra import TINY, Color, axpy, dot, in_gamut, minus
 from gpuseg.algorithms.matting.kernels.color_difference import (
     MIN_CHROMA,  # noqa: F401  # For the CUDA body.
+    WIDE_SLOPE,  # noqa: F401  # For the CUDA body.
     Backing,
     along_and_square,
     chroma_of,
