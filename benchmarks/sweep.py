@@ -168,6 +168,7 @@ CALLS = {
     "matting.key": (lambda i: matting.key(i.shot), FELZENSZWALB),
     "matting.find_screen": (lambda i: matting.find_screen(i.shot), FELZENSZWALB),
     "matting.trimap_from_screen": (lambda i: matting.trimap_from_screen(i.shot), FELZENSZWALB),
+    "matting.refine": (lambda i: matting.refine(i.photo, i.mask), FELZENSZWALB),
     "matting.trimap_from_mask": (
         lambda i: matting.trimap_from_mask(i.mask),
         ("OpenCV's erode and dilate", lambda i: band(i.mask)),

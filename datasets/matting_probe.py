@@ -13,11 +13,11 @@ from gpuseg.algorithms.matting.solve.kernels.input_names import BY_NETWORK
 from gpuseg.backend.simd import LANES
 
 _SHAPE = 150, 170  # Enough for two levels.
-_MAX_WEIGHTS = 4096  # More than either network reads.
+_MAX_WEIGHTS = 4096  # More than any network reads.
 
 
 def using(weights):
-    """Return a context in which either network has these flat `weights`."""
+    """Return a context in which every network has these flat `weights`."""
     return mock.patch.object(network, "weights_of", return_value=weights)
 
 
@@ -30,7 +30,7 @@ def recorded_inputs():
     levels, targets = [], network.targets
 
     def recording(backend, level, cells, moments, alpha, coarser, depth, backing, scribbled):
-        names = BY_NETWORK["matte" if backing is None else "key"]
+        names = BY_NETWORK[network.purpose_of(level, backing)]
         inputs = backend.xp.full((cells.size, len(names), LANES), np.nan, np.float32)
         found = targets(
             backend, level, cells, moments, alpha, coarser, depth, backing, scribbled, inputs
@@ -56,6 +56,8 @@ def probe(purpose, device="cpu"):
         if purpose == "key":
             gpuseg.matting.key(picture, device=device)
             gpuseg.matting.key(picture, plate=behind, device=device)
+        elif purpose == "mask":
+            gpuseg.matting.refine(picture, alpha[1::3, 1::3], device=device)
         else:
             gpuseg.bayesian_matting(picture, mattes.trimap_of(alpha, 6), device=device)
     means = np.nanmean(np.concatenate([inputs for *_, inputs in levels]), axis=(0, 2), dtype=float)

@@ -25,6 +25,7 @@ _DTYPES = "uint8", "uint16", "float32", "float64"
 
 def _mattes(picture: HostArray, subject: HostArray, device: str) -> None:
     gpuseg.bayesian_matting(picture, gpuseg.matting.trimap_from_mask(subject), device=device)
+    gpuseg.matting.refine(picture, subject[::2, ::2], device=device)
 
 
 def _keys(picture: HostArray, subject: HostArray, device: str) -> None:

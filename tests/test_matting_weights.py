@@ -8,7 +8,7 @@ import pytest
 
 import gpuseg
 from datasets import photos
-from datasets.made_up import composites, shoots
+from datasets.made_up import composites, rough_masks, shoots
 from datasets.matting_probe import probe, using
 from gpuseg.algorithms.matting.solve.kernels import band_distances, input_names, network
 
@@ -72,6 +72,8 @@ def cases(purpose, blur):
         else:
             behind = composites.blurred(pictures[seed - 1], blur)
             solve = partial(gpuseg.bayesian_matting, trimap=composites.hugging(alpha, 4))
+        if purpose == "mask":
+            solve = partial(gpuseg.matting.refine, mask=rough_masks.predicted(rng, alpha))
         picture = composites.shot(rng, front + (1 - alpha[..., None]) * behind, 0.004)
         found.append((partial(solve, picture), alpha))
     return found

@@ -5,7 +5,7 @@ from importlib import import_module
 
 from datasets.folders import Missing
 
-RESUMABLE = "matting", "keying"
+RESUMABLE = "matting", "masks", "keying"
 FITS = "merge_cost", *RESUMABLE, "objects"
 
 

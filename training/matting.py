@@ -3,15 +3,19 @@
 from functools import partial
 
 import gpuseg
-from datasets.made_up import composites
+from datasets.made_up import composites, subjects
 from training import matting_fit
 
 KINDS = {
-    composites.as_shot: 0.24,
-    composites.composite: 0.36,
-    composites.cut_photograph: 0.22,
-    composites.drawing: 0.11,
-    composites.shaded_drawing: 0.07,
+    composites.as_shot: 0.2,
+    composites.composite: 0.26,
+    composites.cut_photograph: 0.14,
+    composites.drawing: 0.07,
+    composites.shaded_drawing: 0.05,
+    subjects.product: 0.05,
+    subjects.tresses: 0.08,
+    subjects.veiled: 0.08,
+    subjects.whiskered: 0.07,
 }
 
 
@@ -24,6 +28,6 @@ RECIPE = matting_fit.Recipe(
     "matte",
     case,
     passes=[(80, 500), (200, 1500), (300, 2500), (400, 4000), (500, 9000)],
-    resumed_passes=[(300, 4000)],
+    resumed_passes=[(300, 1500), (450, 8500)],
 )
 train = partial(matting_fit.train, RECIPE)

@@ -78,6 +78,8 @@ def crops_of(rng, solve, truth):
         one_thread(),
     ):
         alpha = solve(device="cpu").alpha
+    if not levels:  # Nothing was unknown.
+        return [], []
     # Easy pictures count nearly as much as hard ones.
     level = levels[-1][1]
     is_unknown = level.state[level.interior][0] == UNKNOWN
@@ -197,15 +199,15 @@ def _clamp(values, low, high):
 class Network(torch.nn.Module):
     def __init__(self, purpose):
         super().__init__()
-        is_key = purpose == "key"
-        inputs, outputs = len(BY_NETWORK[purpose]), OUTPUTS + is_key * KEY_CANDIDATES
+        has_gates = purpose != "matte"
+        inputs, outputs = len(BY_NETWORK[purpose]), OUTPUTS + has_gates * KEY_CANDIDATES
         sizes = (inputs, FIRST), (FIRST, SECOND), (SECOND, outputs)
         self.layers = torch.nn.ModuleList(torch.nn.Linear(*each) for each in sizes)
         self.mean, self.gain = torch.zeros(inputs), torch.ones(inputs)
-        with torch.no_grad():  # At first, the key or the posterior's mean, with some confidence.
+        with torch.no_grad():  # At first, the key, the mask or the posterior's mean.
             self.layers[-1].weight.zero_()
             bias = self.layers[-1].bias.zero_()
-            bias[OUTPUTS if is_key else POSTERIOR_MEAN], bias[LOG_CONFIDENCE] = 0.8, -3
+            bias[OUTPUTS if has_gates else POSTERIOR_MEAN], bias[LOG_CONFIDENCE] = 0.8, -3
         self.units = torch.ones(outputs)
         self.units[OFFSET], self.units[LOG_CONFIDENCE] = 0.1, 3
 

@@ -1,15 +1,16 @@
-"""Fit matting's networks on half of the subjects, and score mattes and keys on the other half."""
+"""Fit matting's networks on half of the subjects, and score them on the other half."""
 
 import argparse
 
 import numpy as np
+from PIL import Image
 
 import gpuseg
 from datasets import alphamatting, bsds500
-from datasets.made_up import composites, shoots
+from datasets.made_up import composites, rough_masks, shoots
 from datasets.matting_probe import using
 from gpuseg import io, metrics
-from training import keying, matting
+from training import keying, masks, matting
 from training.matting_fit import fit
 
 _SHOOTS = 5  # Of each subject.
@@ -54,6 +55,30 @@ def show_mattes(names):
         )
 
 
+def show_masks(names):
+    """Compare each matte with its mask, once that is enlarged, or feathered if it is full size."""
+    shares = {}
+    for name in names:
+        image, _, alpha = alphamatting.read_case(name)
+        rng = np.random.default_rng(alphamatting.names().index(name))
+        for kind, mask in {
+            "hard": alpha > 0.5,
+            "soft": composites.resized(alpha, (320, 320), Image.BOX),
+            "coarse": composites.resized(alpha, tuple(side // 8 for side in alpha.shape), Image.BOX)
+            > 0.5,
+            "inexact": rough_masks.predicted(rng, alpha),
+        }.items():
+            plain = composites.resized(mask, alpha.shape, Image.BILINEAR)
+            both = (
+                gpuseg.matting.refine(image, mask).alpha,
+                composites.blurred(plain, int(kind == "hard")),
+            )
+            ours, theirs = (abs(each - alpha).sum() for each in both)
+            shares.setdefault(kind, []).append(ours / theirs)
+    for kind, own in shares.items():
+        print(f"{kind} masks, share of their SAD: mean {np.mean(own):.3f}, worst {max(own):.2f}")
+
+
 def show_keys(names):
     rows = []
     for number, name in enumerate(names * _SHOOTS):
@@ -70,7 +95,11 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     names = alphamatting.names()
-    for recipe, show in (matting.RECIPE, show_mattes), (keying.RECIPE, show_keys):
+    for recipe, show in (
+        (matting.RECIPE, show_mattes),
+        (masks.RECIPE, show_masks),
+        (keying.RECIPE, show_keys),
+    ):
         with using(fit(recipe, names[1 - options.half :: 2], options.seed)):
             show(names[options.half :: 2])
 

@@ -13,7 +13,7 @@ from scipy import ndimage
 from datasets import alphamatting, bsds500
 from datasets.made_up import mattes
 from datasets.made_up.scenes import field, log_uniform
-from gpuseg import io
+from gpuseg import io, matting
 
 
 @cache
@@ -87,7 +87,7 @@ def _recolored(rng, picture):
     return (picture @ np.float32(mixing)).clip(0, 1) ** np.float32(log_uniform(rng, 0.7, 1.3))
 
 
-def _photograph(rng, shape):
+def some_photograph(rng, shape):
     picture = io.read_image(photographs()[rng.integers(len(photographs()))][0])
     return resized(picture / 255, shape).clip(0, 1)
 
@@ -129,7 +129,7 @@ def subject(rng, name, recolored_share):
     shape = tuple(int(side) for side in np.multiply(alpha.shape, scale))
     alpha, front = resized(alpha, shape).clip(0, 1), resized(front, shape)
     if rng.random() < 0.25 * recolored_share:
-        front = blurred(_photograph(rng, shape), 1)
+        front = blurred(some_photograph(rng, shape), 1)
     return _recolored(rng, front) if rng.random() < recolored_share else front, alpha
 
 
@@ -228,23 +228,34 @@ def shaded_drawing(rng, name):
 
 
 def composite(rng, name):
-    return _over_a_photograph(rng, *subject(rng, name, 0.8), 0.7)
+    return over_a_photograph(rng, *subject(rng, name, 0.8), 0.7)
+
+
+def sharp_composite(rng, name):
+    return over_a_photograph(rng, *subject(rng, name, 0.8), 0.15)
 
 
 def cut_photograph(rng, name):
-    return _over_a_photograph(rng, *cut_subject(rng), 0.5)
+    return over_a_photograph(rng, *cut_subject(rng), 0.5)
 
 
-def _over_a_photograph(rng, front, alpha, soft_share):
+def over_a_photograph(rng, front, alpha, soft_share, behind=None, mask_share=0.08):
+    """Shoot a subject before `behind` or a photograph. Some trimaps are made from a mask."""
     is_soft = rng.random() < soft_share
     sigma = rng.uniform(1, 6) if is_soft else rng.uniform(0, 0.7)
     sigma = sigma * (rng.permutation([0.3, 1.3]) if rng.random() < 0.15 else 1)
-    behind = blurred(_photograph(rng, alpha.shape), rng.choice([0, 1, 2, 3, 5]))
+    behind = some_photograph(rng, alpha.shape) if behind is None else behind
+    behind = blurred(behind, rng.choice([0, 1, 2, 3, 5]))
     gamma = np.float32(rng.choice([1, 1, 1, 2.2]))  # A camera mixes light before its curve.
     front = blurred(front.clip(0) ** gamma * alpha[..., None], sigma)
     alpha = blurred(alpha, sigma).clip(0, 1)
     picture = (front + (1 - alpha[..., None]) * behind**gamma) ** (1 / gamma)
-    trimap = _some_trimap(rng, alpha, 0.75 if is_soft else 0.25)
+    if not is_soft and rng.random() < mask_share:
+        step = rng.choice([1, 1, 2, 4])
+        mask = resized(alpha, tuple(side // step for side in alpha.shape), Image.BOX)
+        trimap = matting.trimap_from_mask(mask if step > 1 else mask > 0.5, shape=alpha.shape)
+    else:
+        trimap = _some_trimap(rng, alpha, 0.75 if is_soft else 0.25)
     return _camera(rng, picture, log_uniform(rng, 0.001, 0.012)), trimap, alpha
 
 

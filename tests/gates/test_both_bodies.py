@@ -88,6 +88,7 @@ CALLS = {
     "mask enlarged": partial(
         gpuseg.matting.trimap_from_mask, PHOTO[::2, ::3, 0] / 255, shape=PHOTO.shape[:2]
     ),
+    "refine": partial(gpuseg.matting.refine, soft_disc()[0], soft_disc()[2][::2, ::3]),
     "matting unrefined": partial(gpuseg.bayesian_matting, *soft_disc()[:2], refine=False),
     "scribbles": partial(
         gpuseg.bayesian_matting,

@@ -161,6 +161,8 @@ def matting_calls(rng, shape):
     yield call("matting.trimap_from_screen", shot, screen=screen, **last)
     yield call("matting.trimap_from_mask", alpha > 0.5)
     yield call("matting.trimap_from_mask", alpha, 2, shape=(3 * shape[0], 2 * shape[1]))
+    yield call("matting.refine", image, alpha > 0.5, **last)
+    yield call("matting.refine", image, alpha[::2, ::3], **last)
     yield call("matting.composite", image, alpha, image, **last)
     for name in ("mse", "sad"):
         yield call(f"metrics.{name}", alpha, alpha[::-1], trimap)

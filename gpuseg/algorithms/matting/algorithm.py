@@ -35,6 +35,7 @@ Ours:
   with widened Gaussians and a heavy-tailed likelihood.
 - ``refine`` weighs each pixel's estimate against the matting Laplacian of Levin et al. (2008). With
   the posterior, a trained network gives that estimate and its weight.
+- A rough mask, if there is one, is the start on the coarsest level, and evidence on every level.
 - Under scribbles, only what is linked to the sure foreground stays.
 """
 
@@ -45,7 +46,7 @@ import numpy as np
 
 from gpuseg.algorithms.matting.kernels.color_difference import Backing
 from gpuseg.algorithms.matting.kernels.copies import copied
-from gpuseg.algorithms.matting.kernels.levels import Level, enlarged_alpha, trimap_alpha
+from gpuseg.algorithms.matting.kernels.levels import Level, RoughMask, enlarged_alpha, trimap_alpha
 from gpuseg.algorithms.matting.solve import color_basis, scribbles
 from gpuseg.algorithms.matting.solve.kernels import estimates, layers, network, refinement
 from gpuseg.algorithms.matting.solve.kernels.estimates import Alternation
@@ -55,7 +56,7 @@ from gpuseg.algorithms.matting.solve.palette import find_palettes
 from gpuseg.algorithms.matting.trimaps.counts import count_states
 from gpuseg.backend import Backend, DeviceArray, HostArray
 from gpuseg.imaging import color
-from gpuseg.imaging.inputs.mattes import FOREGROUND
+from gpuseg.imaging.inputs.mattes import FOREGROUND, UNKNOWN
 from gpuseg.imaging.stacks import Stack
 
 Solver: TypeAlias = Literal["posterior", "map"]
@@ -95,9 +96,13 @@ class Solution(NamedTuple):
 
 
 def find_layers(
-    backend: Backend, stack: Stack, trimaps: DeviceArray, parameters: Parameters
+    backend: Backend,
+    stack: Stack,
+    trimaps: DeviceArray,
+    parameters: Parameters,
+    rough: RoughMask | None = None,
 ) -> Layers:
-    """Solve the pictures together. Only a lone picture may have a mask."""
+    """Solve the pictures together. Only a lone picture may have a mask, or a `rough` one."""
     trimaps, counts = count_states(backend, trimaps, stack.mask)
     for each in counts:
         each.validate()
@@ -106,6 +111,7 @@ def find_layers(
         bases = color_basis.from_pictures(backend, values)
         mask = counts[0].mask_to_use(stack.mask)
         level = Level.from_values(backend, values, trimaps, bases, mask)
+        level = level if rough is None else level.with_rough(backend, rough)
         found = solve_layers(backend, level, values, bases, parameters)
     else:
         found = known_layers(values, trimaps)
@@ -179,15 +185,21 @@ def solve_alpha(
     return start._replace(alpha=alpha, alternation=alternation)
 
 
+def _has_trimap_only(level: Level, parameters: Parameters) -> bool:
+    return parameters.backing is None and level.rough is None
+
+
 def _start_at_top(
     backend: Backend, level: Level, cells: DeviceArray, parameters: Parameters, depth: int
 ) -> Solution:
     colors, states = backend.all_to_host(level.color, level.state)  # Waits for the device.
     palettes = backend.xp.asarray(find_palettes(colors, states))
-    is_scribbled = scribbles.are_scribbles(states) & (parameters.backing is None)
+    is_scribbled = scribbles.are_scribbles(states) & _has_trimap_only(level, parameters)
     moments = local_moments(backend, level, palettes)
     alpha = trimap_alpha(backend, level)
-    if parameters.refine:  # Ours: closed-form matting places colours that no sample has.
+    if level.rough is not None:
+        alpha = backend.xp.where(level.state == UNKNOWN, level.rough.planes, alpha)
+    elif parameters.refine:  # Ours: closed-form matting places colours that no sample has.
         alpha = refinement.refine(backend, level, cells, None, alpha, _CLOSED_FORM_STEPS)
     return Solution(level, depth, alpha, moments, palettes, is_scribbled)
 
@@ -236,6 +248,6 @@ def _solve_coarser(
         return None
     if given is not None and given.depth <= depth + 1:
         return given._replace(level=level.halved(backend))
-    parent = level.halved(backend, keeps_unknown=parameters.backing is not None)
+    parent = level.halved(backend, keeps_unknown=not _has_trimap_only(level, parameters))
     cells = parent.unknown_cells(backend)  # Waits now, while the device is nearly idle.
     return solve_alpha(backend, parent, cells, parameters, depth + 1, given)

@@ -5,7 +5,7 @@ cut into 4x4 cells. Work is listed by cell: one `Lanes` value on the CPU, 16 thr
 The pictures of a stack lie one below another, each within its own margin.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -58,12 +58,21 @@ def padded(length: int) -> int:
     return ceil_div(length, TILE) * TILE + 2 * MARGIN
 
 
+class RoughMask(NamedTuple):
+    """The mask that `refine` was given."""
+
+    planes: DeviceArray  # Float32 in 0..1. On a level, they are laid out as its states are.
+    pixel_size: float  # The side of one of the mask's own pixels, in those of the planes.
+    edge_width: float  # In the mask's own pixels. A hard mask's is 0.
+
+
 @dataclass(frozen=True)
 class Level:
     height: int
     width: int
     color: DeviceArray  # (3, pictures, rows, pitch) float32, zero in OUTSIDE pixels.
     state: DeviceArray  # (pictures, rows, pitch) uint8.
+    rough: RoughMask | None = None
 
     @classmethod
     def blank(cls, backend: Backend, pictures: int, height: int, width: int) -> Self:
@@ -132,6 +141,15 @@ class Level:
         """The index that takes the margin off planes."""
         return np.s_[..., MARGIN : MARGIN + self.height, MARGIN : MARGIN + self.width]
 
+    def with_rough(self, backend: Backend, rough: RoughMask) -> Self:
+        """Return the level with a rough mask, whose one plane has the picture's shape."""
+        planes = backend.xp.zeros(self.state.shape, np.float32)
+        planes[self.interior] = rough.planes
+        bottom, right = MARGIN + self.height, MARGIN + self.width  # An odd side is halved too.
+        planes[:, bottom] = planes[:, bottom - 1]
+        planes[:, :, right] = planes[:, :, right - 1]
+        return replace(self, rough=rough._replace(planes=planes))
+
     def unknown_cells(self, backend: Backend) -> DeviceArray:
         """Return the cells that hold an unknown pixel. This waits for the device."""
         marks = backend.xp.empty(self.state.size // LANES, np.bool_)
@@ -157,7 +175,13 @@ class Level:
             parent=parent.geometry,
             cost=8,
         )
-        return parent
+        if self.rough is None:
+            return parent
+        planes, pixel_size, edge_width = self.rough
+        children = planes[:, MARGIN : MARGIN + 2 * height, MARGIN : MARGIN + 2 * width]
+        pairs = children[:, ::2] + children[:, 1::2]
+        means = (pairs[:, :, ::2] + pairs[:, :, 1::2]) / 4
+        return parent.with_rough(backend, RoughMask(means, pixel_size / 2, edge_width))
 
 
 def trimap_alpha(backend: Backend, level: Level) -> DeviceArray:

@@ -21,6 +21,7 @@ from gpuseg.parameters.declaration import Bounds, Check, validated
 # The radius, as a share of the side of a square with the subject's area. It is empirical: the
 # mattes of the alphamatting.com subjects change little around it.
 _SUBJECT_SHARE = 0.02
+_GUIDED_SHARE = 0.035  # A solve that reads the mask too loses nothing by a wider band.
 _CELL_MARGIN = 0.5  # An enlarged mask's edge may be anywhere in one of its own pixels.
 
 # A speck is too small for a pixel with all eight neighbours, or is one pixel of an enlarged mask,
@@ -31,8 +32,8 @@ _MIN_CELLS = 4
 # A mask's probabilities. If none is so sure, the limits follow its extremes, but not past a half.
 _SURE_FOREGROUND = 0.9
 _SURE_BACKGROUND = 0.1
-_HALF = 0.5
-_UNDER_HALF = 0.499
+HALF = 0.5
+UNDER_HALF = 0.499
 
 _ENLARGED_PIXEL_BYTES = 7  # A float32 probability, a side, a mark and the trimap.
 
@@ -89,47 +90,80 @@ def trimap_from_mask(
     with device_context(mask, device) as context:
         backend = context.backend
         values, white, extremes = mattes.validate_probability(context, mask)
-        own_shape = values.shape
-        if shape is not None and shape != own_shape:
-            needed = _ENLARGED_PIXEL_BYTES * math.prod(shape)
-            memory.check_memory(
-                backend, needed, f"a trimap of shape {shape}", "use a smaller shape"
-            )
-            values = mask_sides.resize(backend, values, shape)
-        sides = mask_sides.sure_sides(backend, values, _limits(extremes, white), width is None)
-        rule = _band_rule(width, own_shape, sides.shape)
-        return context.from_backend(_add_bands(backend, sides, rule))
+        enlarged = resized(backend, values, shape or values.shape)
+        trimap = trimap_of(backend, enlarged, white, extremes, values.shape, width, is_guided=False)
+        return context.from_backend(trimap)
+
+
+def resized(backend: Backend, values: DeviceArray, shape: tuple[int, ...]) -> DeviceArray:
+    if shape == values.shape:
+        return values
+    needed = _ENLARGED_PIXEL_BYTES * math.prod(shape)
+    memory.check_memory(backend, needed, f"a trimap of shape {shape}", "use a smaller shape")
+    return mask_sides.resize(backend, values, (shape[0], shape[1]))
+
+
+def trimap_of(
+    backend: Backend,
+    values: DeviceArray,
+    white: int,
+    extremes: inputs.Extremes,
+    own_shape: tuple[int, ...],
+    width: int | None,
+    is_guided: bool,
+) -> DeviceArray:
+    """Return the trimap of a mask that was `resized`.
+
+    For a solve that `is_guided` by the mask itself, bands are wider and thin parts keep no core.
+    """
+    sides = mask_sides.sure_sides(
+        backend, values, _limits(extremes, white), width is None and not is_guided
+    )
+    rule = _band_rule(width, own_shape, sides.shape, _GUIDED_SHARE if is_guided else _SUBJECT_SHARE)
+    return _add_bands(backend, sides, rule, keeps_cores=not is_guided)
+
+
+def sure_values(extremes: inputs.Extremes, white: int) -> tuple[float, float]:
+    """Return a mask's values for no subject and for all subject. A faint mask has its own."""
+    least, greatest = extremes
+    low = least if 0 < least < HALF * white else 0
+    return low, greatest if HALF * white <= greatest < white else white
 
 
 def _limits(extremes: inputs.Extremes, white: int) -> Limits:
     least, greatest = (extreme / white for extreme in extremes)
     high = _SURE_FOREGROUND
     if greatest < high:
-        high = max(_SURE_FOREGROUND * greatest, _HALF)
+        high = max(_SURE_FOREGROUND * greatest, HALF)
     low = _SURE_BACKGROUND
     if least > low:
-        low = min(least + _SURE_BACKGROUND, _UNDER_HALF)
-    return Limits(low * white, _HALF * white, high * white)
+        low = min(least + _SURE_BACKGROUND, UNDER_HALF)
+    return Limits(low * white, HALF * white, high * white)
 
 
-def _band_rule(width: int | None, own_shape: tuple[int, ...], shape: tuple[int, ...]) -> BandRule:
+def _band_rule(
+    width: int | None, own_shape: tuple[int, ...], shape: tuple[int, ...], share: float
+) -> BandRule:
     factors = [max(new / old, 1) for new, old in zip(shape, own_shape, strict=True)]
     min_area = min(max(_MIN_AREA, round(_MIN_CELLS * math.prod(factors))), validation.INDEX_LIMIT)
     if width is not None:
         return BandRule(0, min(width, max(shape), mask_bands.MAX_RADIUS), 0, min_area)
     margin = _CELL_MARGIN * min(max(factors) - 1, mask_bands.MAX_RADIUS)
-    return BandRule(_SUBJECT_SHARE, MIN_RADIUS, margin, min_area)
+    return BandRule(share, MIN_RADIUS, margin, min_area)
 
 
-def _add_bands(backend: Backend, sides: DeviceArray, rule: BandRule) -> DeviceArray:
+def _add_bands(
+    backend: Backend, sides: DeviceArray, rule: BandRule, keeps_cores: bool
+) -> DeviceArray:
     """Return the trimap. The matte needs both sides, so bands that would leave none of one shrink.
 
     That is rare: it takes a mask riddled with holes. Checking for it waits for the device.
     """
     edges = mask_edges.find_edges(backend, sides)
     radii, farthest = mask_radii.subject_radii(backend, sides, edges, rule)
-    cores = mask_bands.with_bands(backend, sides, edges, radii, farthest)
-    mask_radii.narrow_where_thin(backend, sides, edges, rule, cores, radii)
+    if keeps_cores:
+        cores = mask_bands.with_bands(backend, sides, edges, radii, farthest)
+        mask_radii.narrow_where_thin(backend, sides, edges, rule, cores, radii)
     while True:
         trimap = mask_bands.with_bands(backend, sides, edges, radii, farthest)
         kept = inputs.finite_extremes(backend, trimap, "mask")

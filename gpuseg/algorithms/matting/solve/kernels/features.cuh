@@ -27,8 +27,8 @@ __device__ inline void from_evidence(float* inputs, const Evidence& found, float
     inputs[MIXED_EVIDENCE] = found.mixed + EVIDENCE_FLOOR;
 }
 
-// Each thread has one of the window's colours and alphas.
-__device__ inline void from_color_line(float* inputs, Color color, float alpha, float inside, Color pixel) {
+// Each thread has one of the window's colours and alphas. Returns the line's slope.
+__device__ inline Color from_color_line(float* inputs, Color color, float alpha, float inside, Color pixel) {
     float share = inside / fmaxf(lane_sum(inside), 1);
     auto mean = [=](float value) { return lane_sum(value * share); };
     Color center = {mean(color.r), mean(color.g), mean(color.b)}, c = minus(color, center);
@@ -44,6 +44,7 @@ __device__ inline void from_color_line(float* inputs, Color color, float alpha, 
     inputs[WINDOW_MEAN] = middle;
     inputs[WINDOW_DEVIATION] = sqrtf(variance);
     inputs[WINDOW_DISTANCE] = inner(s, own, own) + 1;
+    return slope;
 }
 
 __device__ inline void from_models(float* inputs, const Models& models, Color pixel) {

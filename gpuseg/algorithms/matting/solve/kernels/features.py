@@ -76,8 +76,8 @@ def from_evidence(inputs: HostArray, found: Evidence, prior: Lanes) -> None:
 @inline
 def from_color_line(
     inputs: HostArray, colors: Color, alphas: Lanes, inside: Lanes, pixel: Color
-) -> None:
-    """Fit alpha to a window of `colors`."""
+) -> Color:
+    """Fit alpha to a window of `colors`. Return its slope."""
     share = inside / max(simd.total(inside), f32(1))
     center = _mean(colors[0], share), _mean(colors[1], share), _mean(colors[2], share)
     mean = _mean(alphas, share)
@@ -97,6 +97,7 @@ def from_color_line(
     put(inputs, row.WINDOW_MEAN, mean)
     put(inputs, row.WINDOW_DEVIATION, simd.sqrt(variance))
     put(inputs, row.WINDOW_DISTANCE, inner(s, own, own) + 1)
+    return slope
 
 
 @inline

@@ -68,3 +68,29 @@ _NAMES = tuple(name.lower() for name in constants_in(vars()))
 BY_NETWORK = {"matte": _NAMES[:WIDE_KEY], "key": _NAMES}
 MATTE_INPUTS, KEY_INPUTS = WIDE_KEY, len(_NAMES)
 CANDIDATES, KEY_CANDIDATES = PROJECTED_ALPHA + 1, GAMUT_ALPHA + 1 - WIDE_KEY
+
+(
+    MASK,  # A rough mask's inputs, in place of keying's. The first four are candidates for alpha.
+    SMOOTH_MASK,
+    MASK_WITH_SEGMENT,  # With the picture's detail, along the segment between the sides' colours.
+    MASK_WITH_LINE,  # The same, along the colour line.
+    BLURRED_MASK,
+    MASK_SOFTNESS,
+    LOG_MASK_OPACITY,
+    LOG_MASK_TRANSPARENCY,
+    LOG_DETAIL,  # The pixel's squared distance from the blurred picture.
+    MASK_TO_PRIOR,  # The cell's mean absolute difference.
+    MASK_TO_POSTERIOR,
+    MASK_EXCESS,  # The cell's mean difference from the posterior.
+    NEAR_SHARP_MISFIT,  # The share of the mask's variance nearby that the colours do not explain.
+    NEAR_BLURRED_MISFIT,
+    NEAR_MASK_SOFTNESS,
+    WHOLE_SHARP_MISFIT,  # The same three, over the whole level.
+    WHOLE_BLURRED_MISFIT,
+    WHOLE_MASK_SOFTNESS,
+    LOG_MASK_PIXEL,  # The side of one of the mask's own pixels, in the level's.
+    LOG_EDGE_WIDTH,
+    MASK_INPUTS,
+) = range(MATTE_INPUTS, MATTE_INPUTS + 21)
+_LATER = [name.lower() for name in constants_in(vars())]
+BY_NETWORK["mask"] = (*BY_NETWORK["matte"], *_LATER[_LATER.index("mask") : -1])

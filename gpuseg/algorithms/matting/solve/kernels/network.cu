@@ -1,11 +1,12 @@
 #include "../../../perceptron.cuh"
-#include "features.cuh"
+#include "mask_features.cuh"
 
 struct Prediction { float target, confidence, start; };
 
 // The network after its `first` layer's sums. `weights` are those of the other two layers.
-__device__ inline Prediction predict(const float* weights, float (&first)[FIRST], const float* inputs, bool is_key) {
-    i64 units = OUTPUTS + (is_key ? KEY_CANDIDATES : 0);
+// Keying and a mask each have further candidates, in the same places, and gates for them.
+__device__ inline Prediction predict(const float* weights, float (&first)[FIRST], const float* inputs, bool has_gates) {
+    i64 units = OUTPUTS + (has_gates ? KEY_CANDIDATES : 0);
     const float* output_weights = weights + (FIRST + 1LL) * SECOND;
     float second[SECOND], outputs[OUTPUTS];
     rectify(first);
@@ -18,7 +19,7 @@ __device__ inline Prediction predict(const float* weights, float (&first)[FIRST]
     float prior = inputs[PRIOR], target = prior + outputs[OFFSET];
 #pragma unroll
     for (int i = PRIOR + 1; i < CANDIDATES; ++i) target += outputs[i] * (inputs[i] - prior);
-    if (is_key) {
+    if (has_gates) {
         float gates[KEY_CANDIDATES];
         set_biases(output_weights + SECOND * units + OUTPUTS, gates);
         add_layer<SECOND>(output_weights + OUTPUTS, units, second, gates);
@@ -34,7 +35,8 @@ __global__ void predict_targets(i64 count, const int* cells, const float* color,
                                 const float* moments, const float* parent_color, const u8* parent_state,
                                 Geometry parent, const float* parent_alpha, const u8* columns, bool is_finest,
                                 const bool* is_scribbled, const float* screen, const float* plate,
-                                const float* weights, float* alpha, float* estimates, bool* is_active, float* record) {
+                                const float* mask, const float* surveyed, const float* weights,
+                                float* alpha, float* estimates, bool* is_active, float* record) {
     // Threads beyond the last cell repeat it and write nothing, as a warp's sums need them all.
     bool is_real = lane_item() < count;
     int cell = cells[min(lane_item(), count - 1)], pitch = level.pitch;
@@ -51,6 +53,7 @@ __global__ void predict_targets(i64 count, const int* cells, const float* color,
     if (plate) behind = color_at(plate, level.plane, at);
     float keyed = wide_key(along_and_across(pixel, behind));
     if (screen) least = fminf(least, keyed + KEY_DECIDED), greatest = fmaxf(greatest, keyed - KEY_DECIDED);
+    if (mask) least = fminf(least, mask[at]), greatest = fmaxf(greatest, mask[at]);
     bool is_undecided = is_unknown && greatest >= DECIDED && least <= 1 - DECIDED;
     bool needs_network = lane_sum((int)is_undecided);
     bool has_subject = lane_sum((int)(prior > 0));
@@ -65,19 +68,20 @@ __global__ void predict_targets(i64 count, const int* cells, const float* color,
         i64 y = level_row(parent, row / level.rows, row % level.rows / 2 - 1 + lane() / CELL);
         window = y * parent.pitch + x / 2 + MARGIN - 1 + lane() % CELL;
     }
-    float inputs[KEY_INPUTS] = {};
-    from_color_line(inputs, color_at(parent_color, parent.plane, window), parent_alpha ? parent_alpha[window] : prior,
-                    parent_state[window] != OUTSIDE, pixel);
+    float inputs[KEY_INPUTS > MASK_INPUTS ? KEY_INPUTS : MASK_INPUTS] = {};
+    Color slope = from_color_line(inputs, color_at(parent_color, parent.plane, window),
+                                  parent_alpha ? parent_alpha[window] : prior, parent_state[window] != OUTSIDE, pixel);
     from_evidence(inputs, found, prior);
     from_models(inputs, models, pixel);
+    Color segment = minus(side_mean(models.clusters + CLUSTERS), side_mean(models.clusters));
     from_band(inputs, columns, level, cell, is_unknown);
     from_neighbors(inputs, color, state, level, at);
     inputs[IS_FINEST] = is_finest;
     inputs[IS_COARSEST] = !parent_alpha;
     take_logarithms(inputs);
 
-    // Keying's inputs come after the others are used, so that registers need not hold both.
-    i64 input_count = screen ? KEY_INPUTS : MATTE_INPUTS;
+    // Keying's inputs, or a mask's, come after the others are used, so that registers need not hold both.
+    i64 input_count = screen ? KEY_INPUTS : mask ? MASK_INPUTS : MATTE_INPUTS;
     float* recorded = record && needs_network ? record + lane_item() * input_count * LANES + lane() : nullptr;
     float first[FIRST];
     set_biases(weights + input_count * FIRST, first);
@@ -89,8 +93,13 @@ __global__ void predict_targets(i64 count, const int* cells, const float* color,
         add_layer<KEY_INPUTS - MATTE_INPUTS>(weights + (i64)MATTE_INPUTS * FIRST, FIRST, inputs + MATTE_INPUTS, first);
 #pragma unroll
         for (int i = MATTE_INPUTS; i < KEY_INPUTS && recorded; ++i) recorded[i * LANES] = inputs[i];
+    } else if (mask) {
+        from_mask(inputs, color, state, level, cell, mask, surveyed, segment, slope);
+        add_layer<MASK_INPUTS - MATTE_INPUTS>(weights + (i64)MATTE_INPUTS * FIRST, FIRST, inputs + MATTE_INPUTS, first);
+#pragma unroll
+        for (int i = MATTE_INPUTS; i < MASK_INPUTS && recorded; ++i) recorded[i * LANES] = inputs[i];
     }
-    Prediction predicted = predict(weights + (input_count + 1) * FIRST, first, inputs, screen);
+    Prediction predicted = predict(weights + (input_count + 1) * FIRST, first, inputs, screen || mask);
 
     float target = predicted.target;
     bool is_unsettled = is_unknown && fmaxf(target, prior) >= SETTLED && fminf(target, prior) <= 1 - SETTLED;

@@ -1,7 +1,8 @@
 """The trained step: each pixel's target for the refinement, and the confidence in it.
 
 A small network reads the inputs that input_names.py lists, and features.py computes. Keying has
-one of its own. ``python -m training`` fits each one's weights, in the ``.npz`` file of its name.
+one of its own, and so has a rough mask.
+``python -m training`` fits each one's weights, in the ``.npz`` file of its name.
 """
 
 from functools import cache
@@ -21,7 +22,7 @@ from gpuseg.algorithms.matting.kernels.levels import (
     color_at,
     level_row,
 )
-from gpuseg.algorithms.matting.solve.kernels import band_distances, features
+from gpuseg.algorithms.matting.solve.kernels import band_distances, features, mask_features
 from gpuseg.algorithms.matting.solve.kernels import input_names as row
 from gpuseg.algorithms.matting.solve.kernels.color_models import fit_models
 from gpuseg.algorithms.matting.solve.kernels.features import FEATURE_CONSTANTS, get, put
@@ -60,7 +61,7 @@ from gpuseg.imaging.inputs.mattes import UNKNOWN
 
 FIRST, SECOND, OUTPUTS = 32, 16, 8  # Units in each layer. The weights end with each one's bias.
 # Each candidate for alpha has an output, which gates its step from the prior. These two follow,
-# and then the gates of keying's candidates.
+# and then the gates of keying's candidates, or of as many from a mask.
 OFFSET, LOG_CONFIDENCE = row.CANDIDATES, row.CANDIDATES + 1
 KEY_DECIDED = 0.12  # The key must be this near a side, for a cell to count as decided.
 OVERSHOOT = 0.05  # A target this far outside 0..1 makes the refined pixel wholly pure.
@@ -68,13 +69,25 @@ MAX_LOG_CONFIDENCE = 4
 SETTLED = 0.01  # A cell whose targets and coarser alpha are this near one side is not refined.
 SCARCE = 1e-20  # A side with less weight has no samples.
 
-_cuda = CudaFile(__file__, Geometry, HYPOTHESIS_CONSTANTS, FEATURE_CONSTANTS, constants_in(vars()))
+_cuda = CudaFile(
+    __file__,
+    Geometry,
+    HYPOTHESIS_CONSTANTS,
+    FEATURE_CONSTANTS,
+    mask_features.MASK_CONSTANTS,
+    constants_in(vars()),
+)
 
 
 @cache
 def weights_of(name: str) -> HostArray:
     with resources.files(__package__).joinpath(f"{name}.npz").open("rb") as file:
         return np.load(file)[name]
+
+
+def purpose_of(level: Level, backing: Backing | None) -> str:
+    """Return the name of the network that solves a level."""
+    return "key" if backing is not None else "matte" if level.rough is None else "mask"
 
 
 def targets(
@@ -93,6 +106,7 @@ def targets(
     estimates = backend.xp.empty(cells.size * CELL_VALUES, np.float32)
     is_active = backend.xp.empty(cells.size, np.bool_)
     parent, parent_alpha = coarser or (level, None)
+    rough = level.rough
     backend.launch(
         predict_targets,
         cells.size,
@@ -108,7 +122,9 @@ def targets(
         is_scribbled=backend.xp.asarray(is_scribbled) if coarser and is_scribbled.any() else None,
         screen=None if backing is None else backing.color,
         plate=None if backing is None or depth else backing.arguments["plate"],
-        weights=backend.constant(weights_of("matte" if backing is None else "key")),
+        mask=None if rough is None else rough.planes.reshape(-1),
+        surveyed=None if rough is None else mask_features.survey(backend, level, rough, cells),
+        weights=backend.constant(weights_of(purpose_of(level, backing))),
         alpha=alpha.reshape(-1),
         estimates=estimates,
         is_active=is_active,
@@ -153,6 +169,8 @@ def predict_targets(
     is_scribbled: EmptyIfAbsent,
     screen: HostArray | None,
     plate: HostArray | None,
+    mask: HostArray | None,
+    surveyed: EmptyIfAbsent,
     weights: HostArray,
     alpha: HostArray,
     estimates: HostArray,
@@ -160,9 +178,10 @@ def predict_targets(
     record: HostArray | None,
 ) -> None:
     models = local((ROWS, LANES), np.float32)
-    is_key = screen is not None
-    inputs = local((row.KEY_INPUTS if is_key else row.MATTE_INPUTS, LANES), np.float32)
-    outputs = local((OUTPUTS + is_key * row.KEY_CANDIDATES, LANES), np.float32)
+    is_key, has_mask = screen is not None, mask is not None
+    count = row.KEY_INPUTS if is_key else row.MASK_INPUTS if has_mask else row.MATTE_INPUTS
+    inputs = local((count, LANES), np.float32)
+    outputs = local((OUTPUTS + (is_key | has_mask) * row.KEY_CANDIDATES, LANES), np.float32)
     pitch = level.pitch
     for item in range(start, stop):
         background, foreground = fit_models(moments, level, cells[item], f32(1), models)
@@ -184,6 +203,9 @@ def predict_targets(
             features.from_screen(inputs, pixel, behind, plate is not None)
             least = simd.minimum(least, get(inputs, row.WIDE_KEY) + KEY_DECIDED)
             greatest = simd.maximum(greatest, get(inputs, row.WIDE_KEY) - KEY_DECIDED)
+        if mask is not None:
+            masked = load_square(mask, at, pitch)
+            least, greatest = simd.minimum(least, masked), simd.maximum(greatest, masked)
         is_active[item] = simd.any_lane(is_unknown & (greatest >= DECIDED) & (least <= 1 - DECIDED))
         if len(is_scribbled) and is_scribbled[picture]:
             is_active[item] &= simd.any_lane(prior > 0)  # Or a cleared island would return.
@@ -198,7 +220,7 @@ def predict_targets(
             alphas = load_square(parent_alpha, window, parent.pitch)
         inside = where(load_square(parent_state, window, parent.pitch) < OUTSIDE, 1, 0)
         colors = color_at(parent_color, parent, window)
-        features.from_color_line(inputs, colors, alphas, inside, pixel)
+        slope = features.from_color_line(inputs, colors, alphas, inside, pixel)
         features.from_evidence(inputs, found, prior)
         features.from_models(inputs, models, background, foreground, pixel)
         features.from_band(inputs, columns, level, at, is_unknown)
@@ -206,6 +228,10 @@ def predict_targets(
         put(inputs, row.IS_FINEST, splat(f32(is_finest)))
         put(inputs, row.IS_COARSEST, splat(f32(len(parent_alpha) == 0)))
         features.take_logarithms(inputs)
+        if mask is not None:
+            mask_features.from_mask(
+                inputs, color, state, level, cells[item], mask, surveyed, models, slope
+            )
         if record is not None:
             for i in range(len(inputs)):
                 put(record, item * len(inputs) + i, get(inputs, i))
