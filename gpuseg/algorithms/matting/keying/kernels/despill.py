@@ -33,7 +33,10 @@ from gpuseg.backend import (
     constants_in,
     f32,
     inline,
+    local,
+    simd,
 )
+from gpuseg.backend.simd import LANES, Lanes, any_lane, load, store, where
 from gpuseg.imaging.grid import Shape
 
 # The solve takes F from nearby samples, which a veil lacks, and its B then strays from the screen.
@@ -100,8 +103,31 @@ def clean(
 
 
 @inline
-def _ramp(value: float, low: float, high: float) -> float:
-    return min(max((value - f32(low)) / f32(high - low), f32(0)), f32(1))
+def _ramp(value: Lanes, low: float, high: float) -> Lanes:
+    return simd.clamp((value - f32(low)) / f32(high - low))
+
+
+@inline
+def _run_at(values: HostArray, row: int, x: int, width: int, scratch: HostArray) -> Lanes:
+    """Return the values from `x` in the row that starts at `row`. Its ends go on."""
+    if 0 <= x <= width - LANES:
+        return load(values, row + x)
+    for lane in range(LANES):
+        scratch[lane] = values[row + min(max(x + lane, 0), width - 1)]
+    return load(scratch, 0)
+
+
+@inline
+def _alphas_at(alphas: HostArray, level: Geometry, y: int, x: int, scratch: HostArray) -> Lanes:
+    return _run_at(alphas, min(max(y, 0), level.height - 1) * level.width, x, level.width, scratch)
+
+
+@inline
+def _colors_at(color: HostArray, level: Geometry, y: int, x: int, scratch: HostArray) -> Color:
+    row = (min(max(y, 0), level.height - 1) + MARGIN) * level.pitch + MARGIN
+    red = _run_at(color, row, x, level.width, scratch)
+    green = _run_at(color, level.plane + row, x, level.width, scratch)
+    return red, green, _run_at(color, 2 * level.plane + row, x, level.width, scratch)
 
 
 @inline
@@ -181,43 +207,62 @@ def clean_layers(
     least, unit = min(axis), np.sqrt(dot(axis, axis))
     spill = f32(SPILL_IN_DROPS) * max(drop[0] + drop[1], f32(0))
     hue = axis[0] - least, axis[1] - least, axis[2] - least  # The screen, without its white.
-    one, two = np.uint64(1), np.uint64(2)
-    for pixel in range(np.uint64(start), np.uint64(stop)):
-        alpha, at = alphas[pixel], np.uint64(3) * pixel
-        if alpha <= 0:
+    scratch, fronts = local((LANES,), np.float32), local((3, LANES), np.float32)
+    end = start
+    while end < stop:  # A run of pixels in one row at a time.
+        first, (y, x) = end, divmod(end, width)
+        end = min(first + LANES, (y + 1) * width, stop)
+        alpha = where(
+            simd.lane_numbers() < end - first, _alphas_at(alphas, level, y, x, scratch), 0
+        )
+        if not any_lane(alpha > 0):
             continue
-        front = solved = foreground[at], foreground[at + one], foreground[at + two]
-        if alpha < 1:
-            y, x = divmod(np.int64(pixel), width)
-            if plate is None:
-                place = (f32(y) + f32(0.5)) / f32(height), (f32(x) + f32(0.5)) / f32(width)
-                behind = field_at(field, field_shape, place[0], place[1])
-            else:
-                there = (y + MARGIN) * pitch + x + MARGIN
-                behind = plate[there], plate[plane + there], plate[2 * plane + there]
-            stray = minus((background[at], background[at + one], background[at + two]), behind)
-            square = (f32(1) - alpha) * (f32(1) - alpha) * dot(stray, stray)
-            share = square / (square + f32(STRAY)) * alpha / (alpha * alpha + f32(THIN))
-            front = axpy(share * (f32(1) - alpha), stray, front)
+        front = _colors_at(color, level, y, x, scratch)  # An opaque pixel's foreground.
+        is_mixed = any_lane((alpha > 0) & (alpha < 1))
+        if is_mixed:
             for c in range(3):
-                background[at + np.uint64(c)] -= share * alpha * stray[c]
+                store(fronts, c * LANES, front[c])
+            for lane in range(end - first):
+                share, at = alphas[first + lane], 3 * (first + lane)
+                if not 0 < share < 1:
+                    continue
+                if plate is None:
+                    down, right = f32(y) + f32(0.5), f32(x + lane) + f32(0.5)
+                    behind = field_at(field, field_shape, down / f32(height), right / f32(width))
+                else:
+                    there = (y + MARGIN) * pitch + x + lane + MARGIN
+                    behind = plate[there], plate[plane + there], plate[2 * plane + there]
+                stray = minus((background[at], background[at + 1], background[at + 2]), behind)
+                square = (f32(1) - share) * (f32(1) - share) * dot(stray, stray)
+                moved = square / (square + f32(STRAY)) * share / (share * share + f32(THIN))
+                for c in range(3):
+                    fronts[c, lane] = foreground[at + c] + moved * (f32(1) - share) * stray[c]
+                    background[at + c] -= moved * share * stray[c]
+            front = load(fronts, 0), load(fronts, LANES), load(fronts, 2 * LANES)
+
         along, across = along_and_square(front, usual)
-        if along > 0 and along * along > slope * slope * across:
-            excess = along - slope * np.sqrt(across)
-            cast = f32(3) * unit * excess / (abs(front[0] + front[1] + front[2]) + f32(TINY))
-            own = min(excess - spill, excess * _ramp(cast, FAINT_CAST, OWN_CAST))
-            own = min(max(own, f32(VIVID) * unit * across), excess)
+        excess = where(alpha > 0, simd.maximum(along - slope * simd.sqrt(across), 0), 0)
+        if any_lane(excess > 0):
+            cast = f32(3) * unit * excess / (abs(front[0] + front[1] + front[2]) + TINY)
+            own = simd.minimum(excess - spill, excess * _ramp(cast, FAINT_CAST, OWN_CAST))
+            own = simd.minimum(simd.maximum(own, f32(VIVID) * unit * across), excess)
             left = own = own * _ramp(alpha, 0, SOLID)
-            y, x = divmod(np.int64(pixel), width)
             for way in _WAYS:
                 dy, dx = reach * way[0], reach * way[1]
-                outer = _ramp(_alpha_at(alphas, level, y + dy, x + dx), SOLID, 1)
-                if outer < 1:
-                    inner = _ramp(_alpha_at(alphas, level, y - dy, x - dx), SOLID, 1)
-                    inner *= _excess_at(color, level, y - dy, x - dx, usual, slope)
-                    left = min(left, inner + outer * (own - inner))
+                outer = _alphas_at(alphas, level, y + dy, x + dx, scratch)
+                if any_lane(outer < 1):
+                    inside = _colors_at(color, level, y - dy, x - dx, scratch)
+                    along, across = along_and_square(inside, usual)
+                    inner = _ramp(_alphas_at(alphas, level, y - dy, x - dx, scratch), SOLID, 1)
+                    inner *= simd.maximum(along - slope * simd.sqrt(across), 0)
+                    left = simd.minimum(left, inner + _ramp(outer, SOLID, 1) * (own - inner))
             front = axpy(amount * (left - excess), hue, front)
-        elif alpha >= 1:
+        elif not is_mixed:
             continue
         for c in range(3):
-            foreground[at + np.uint64(c)] = in_gamut(front[c], solved[c])
+            store(fronts, c * LANES, front[c])
+        run, shares = foreground[3 * first : 3 * end], alphas[first:end]
+        for lane in range(len(shares)):
+            for c in range(3):
+                found = in_gamut(fronts[c, lane], run[3 * lane + c])
+                run[3 * lane + c] = found if shares[lane] > 0 else run[3 * lane + c]
