@@ -31,7 +31,8 @@ from gpuseg.imaging.inputs import ChannelAxis, Image
 from gpuseg.imaging.ranges import DataRange, IntensityScale
 from gpuseg.parameters.declaration import declaration_of, validated
 
-REFRESH = 8  # Every so many frames, still cells are solved again too, and the host waits.
+LOOK_EVERY = 8  # Frames. The host then waits for one on the GPU, and finds new palettes.
+_SOLVE_ALL_EVERY = 24  # Still cells too, since what is around them may have changed.
 _ROOM = 2  # Lists for all cells need this many times `footprint`, on all levels together.
 
 
@@ -199,7 +200,7 @@ class Keyer:
             picture = given.validated(self._screens[shape])  # Waits for the device.
             picture = shots.with_range(picture, last.scale.low.min(), last.scale.high.max())
         values = given.intensities(picture)
-        if last.may_go_unseen and context.stays_on_gpu and (last.number + 1) % REFRESH:
+        if last.may_go_unseen and context.stays_on_gpu and (last.number + 1) % LOOK_EVERY:
             backdrop = take.unseen(backend, values, may_change=self._screen is None)
             return _Frame(picture, values, backdrop, take, is_seen=False)
 
@@ -241,10 +242,11 @@ class Keyer:
         picture, values, backdrop, take, is_seen = frame
         backend, number = context.backend, last.number + 1
         level = Level.from_values(backend, values, None, mask=picture.mask)
-        is_refreshed = number % REFRESH == 0
-        is_as_before = backdrop is last.take.backdrop and not is_refreshed
-        palettes = last.palettes if is_as_before or not is_seen else None
-        solver = NextFrame(backend, backdrop, palettes, last.histories, is_refreshed, is_seen)
+        is_as_before = backdrop is last.take.backdrop
+        keeps_palettes = not is_seen or (is_as_before and number % LOOK_EVERY)
+        palettes = last.palettes if keeps_palettes else None
+        solves_all = number % _SOLVE_ALL_EVERY == 0
+        solver = NextFrame(backend, backdrop, palettes, last.histories, solves_all, is_seen)
         motion = solver.motion(level)
         earlier = (last.flags, motion) if is_as_before and motion is not None else None
         flags = backdrop.set_trimap(backend, level, self._controls.width, earlier=earlier)

@@ -15,7 +15,10 @@ from gpuseg.algorithms.matting.keying.kernels import steadying
 from gpuseg.algorithms.matting.keying.kernels.narrowing import narrow
 from gpuseg.backend import Backend, DeviceArray
 
-_STEPS = 10, 15, 30  # Of the refinement: on the finest level, the next, and the others.
+_STEPS = 8, 12, 25  # Of the refinement: on the finest level, the next, and the others.
+# A cell is still if its RMS change is within so many times the noise, or within so much: on the
+# finest level, and on the others, which only guide it.
+_STILL_IN_NOISES, _MIN_STILL = 3, (0.015, 0.035)
 _TOP_IN_TOPS = 8  # The top level may be this many times `algorithm.TOP_PIXELS`.
 
 
@@ -39,8 +42,8 @@ class NextFrame(NamedTuple):
     def motion(self, level: Level, depth: int = 0) -> DeviceArray | None:
         if depth not in self.histories:
             return None
-        reference, noise = self.histories[depth].reference, self.backdrop.noise / 2**depth
-        return steadying.motion_since(self.backend, reference, level, noise)
+        limit = max(_STILL_IN_NOISES * self.backdrop.noise, _MIN_STILL[depth > 0])
+        return steadying.motion_since(self.backend, self.histories[depth].reference, level, limit)
 
     def solve(
         self, level: Level, motion: DeviceArray | None, depth: int = 0

@@ -31,8 +31,7 @@ from gpuseg.backend import (
 from gpuseg.backend.simd import LANES, any_lane, load_square, store_square, where
 from gpuseg.imaging.inputs.mattes import UNKNOWN
 
-_STILL = 3, 0.012  # A cell's RMS change up to so many times the noise, but at least so much.
-MOVED = 0.03  # With this much more, its motion is 1.
+MOVED = 0.03  # With this much change beyond the limit, a cell's motion is 1.
 STILL_SHARE = 0.5  # Of the step to its new alpha that a still pixel takes, if it is solved.
 MAX_RISE = 0.02  # Of a still pixel that is mostly clear, so that no speck appears for one frame.
 
@@ -40,9 +39,9 @@ _cuda = CudaFile(__file__, Geometry, LAYOUT, constants_in(vars()))
 
 
 def motion_since(
-    backend: Backend, reference: DeviceArray, level: Level, noise: float
+    backend: Backend, reference: DeviceArray, level: Level, limit: float
 ) -> DeviceArray:
-    """Return each cell's motion, from 0 if noise explains its change to 1. Update `reference`."""
+    """Return each cell's motion, from 0 up to an RMS change of `limit`. Update `reference`."""
     motion = backend.xp.empty(level.state.size // LANES, np.float32)
     backend.launch(
         measure_motion,
@@ -50,7 +49,7 @@ def motion_since(
         color=level.arguments["color"],
         reference=reference.reshape(-1),
         level=level.geometry,
-        limit=max(_STILL[0] * noise, _STILL[1]),
+        limit=limit,
         motion=motion,
         cost=16,
     )
