@@ -164,6 +164,18 @@ def test_mattes_equal_the_in_memory_call(da, middle, solver, monkeypatch):
         assert abs(getattr(ours, name).compute() - getattr(whole, name)).mean() < 1e-4
 
 
+@pytest.mark.parametrize("middle", [10_000, 8_000_000])
+def test_refined_masks_equal_the_in_memory_call(da, middle, monkeypatch):
+    monkeypatch.setattr("gpuseg.chunked.matting.MAX_MIDDLE_PIXELS", middle)
+    monkeypatch.setattr("gpuseg.algorithms.matting.algorithm.TOP_PIXELS", 10_000)
+    mask = ring(MASK.shape)[::3, ::3] > 0
+    ours = gpuseg.matting.refine(da.from_array(PHOTO, 111), mask)
+    whole = gpuseg.matting.refine(PHOTO, mask)
+    assert ours.alpha.numblocks > (1, 1)
+    for name in ("alpha", "foreground"):
+        assert abs(getattr(ours, name).compute() - getattr(whole, name)).mean() < 1e-4
+
+
 def test_tiles_run_on_the_device(da, device, monkeypatch):
     monkeypatch.setattr("gpuseg.algorithms.matting.algorithm.TOP_PIXELS", 1000)
     picture = shapes(2, 48, 56, count=2)[0]

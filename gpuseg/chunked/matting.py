@@ -11,8 +11,10 @@ import numpy as np
 from gpuseg.algorithms.matting import algorithm
 from gpuseg.algorithms.matting.algorithm import Layers, Parameters, Solution, Solver
 from gpuseg.algorithms.matting.api import Matte
-from gpuseg.algorithms.matting.kernels.levels import TILE, Level
+from gpuseg.algorithms.matting.kernels.levels import CELL, MARGIN, TILE, Level, RoughMask
+from gpuseg.algorithms.matting.masks.api import read_mask
 from gpuseg.algorithms.matting.solve import color_basis
+from gpuseg.algorithms.matting.solve.kernels import mask_features
 from gpuseg.algorithms.matting.trimaps.counts import TrimapCounts, count_states
 from gpuseg.backend import (
     Backend,
@@ -21,6 +23,7 @@ from gpuseg.backend import (
     HostArray,
     InputArray,
     arrays,
+    ceil_div,
     device_context,
     with_fallback,
 )
@@ -41,6 +44,17 @@ class _Plan(NamedTuple):
     counts: TrimapCounts
     bases: HostArray
     depth: int  # Of the middle level.
+    mask_sizes: tuple[float, float] | None  # A `RoughMask`'s pixel size and edge width,
+    mask_totals: tuple[HostArray, ...] = ()  # and its totals on the levels below the middle.
+
+    def with_rough(
+        self, backend: Backend, level: Level, planes: DeviceArray | None, depth: int = 0
+    ) -> Level:
+        if planes is None or self.mask_sizes is None:
+            return level
+        pixel_size, edge_width = self.mask_sizes
+        rough = RoughMask(planes, pixel_size / 2**depth, edge_width, self.mask_totals[depth:])
+        return level.with_rough(backend, rough)
 
     @property
     def alignment(self) -> int:
@@ -61,12 +75,25 @@ class _Middle(NamedTuple):
     is_scribbled: HostArray
 
 
+def refine(
+    image: da.Array, mask: InputArray, width: int | None, device: Device, **reading: Any
+) -> Matte[da.Array]:
+    """The mask is read whole, since each subject's size sets its band."""
+    shape, _ = inputs.find_layout(image, reading["channel_axis"], "image")
+    inputs.require_2d("refine")(shape)
+    with device_context(None, "cpu") as context:
+        states, rough = read_mask(context, mask, shape, width)
+        trimap = states * np.uint8(127) + (states != mattes.BACKGROUND)
+    return bayesian_matting(image, trimap, "posterior", True, device, rough, **reading)
+
+
 def bayesian_matting(
     image: da.Array,
     trimap: InputArray,
     solver: Solver,
     refine: bool,
     device: Device,
+    rough: RoughMask | None = None,
     **reading: Any,
 ) -> Matte[da.Array]:
     shape, axis = inputs.find_layout(image, reading["channel_axis"], "image")
@@ -78,16 +105,21 @@ def bayesian_matting(
     states, counts = _read_trimap(tiled, trimap)
     sample = tiled.rows_at(np.arange(0, size, color_basis.sample_stride(size)))[0]
     depth = max(math.ceil(math.log(size / MAX_MIDDLE_PIXELS, 4)), 1)
-    plan = _Plan(Parameters(solver, refine), counts, color_basis.from_sample(sample)[None], depth)
+    bases = color_basis.from_sample(sample)[None]
+    plan = _Plan(Parameters(solver, refine), counts, bases, depth, rough[1:3] if rough else None)
+    beside = [states] if rough is None else [states, _tiled_planes(tiled, rough)]
 
     middle = [None]
     if counts.unknown:
         tiles = tiled.tiling.tiles(align=1 << depth)
-        small = tiled.map(_shrink, plan, tiles=tiles, beside=[states])
+        small = tiled.map(_shrink, plan, tiles=tiles, beside=beside)
         boxes = [downscale_box(tile.box, 1 << depth) for tile in tiles]
         (middle,) = persist([task("solve", _solve_middle, [plan, boxes, device], *small)], 1)
     tiles = tiled.tiling.tiles(plan.halo, plan.alignment)
-    parts = tiled.map(_solve_tile, plan, tiles=tiles, beside=[states], shared=middle)
+    if rough is not None:
+        totals = compute(tiled.map(_measure_mask, plan, tiles=tiles, beside=beside))
+        plan = plan._replace(mask_totals=tuple(np.sum(totals, axis=0)))
+    parts = tiled.map(_solve_tile, plan, tiles=tiles, beside=beside, shared=middle)
 
     def field(name: str) -> list[Any]:
         return [part[Layers._fields.index(name)] for part in parts]
@@ -121,6 +153,16 @@ def _read_trimap(tiled: TiledImage, trimap: InputArray) -> tuple[TiledArray, Tri
     return TiledArray(tiled.tiling, states), counts
 
 
+def _tiled_planes(tiled: TiledImage, rough: RoughMask) -> TiledArray:
+    planes = TiledImage.from_array(rough.planes, None, (0, 1), device="cpu", tiling=tiled.tiling)
+    (parts,) = persist(planes.map(_spill), 1)
+    return TiledArray(tiled.tiling, parts)
+
+
+def _spill(backend: Backend, tile: Tile, planes: Image) -> tuple[SpilledArray]:
+    return (SpilledArray(backend.to_host(planes.pixels[..., 0])),)
+
+
 def _contacts(
     backend: Backend, tile: Tile, trimap: Image, read: slice, limits: HostArray
 ) -> HostArray:
@@ -144,35 +186,61 @@ def _decode(
 
 
 def _finest_level(
-    backend: Backend, stack: Stack, plan: _Plan, states: DeviceArray
+    backend: Backend, stack: Stack, plan: _Plan, states: DeviceArray, rough: DeviceArray | None
 ) -> tuple[Level, DeviceArray]:
     """Return the level of one window of the image, and the values that it was made from."""
     values = color.intensities(backend, stack, np.float32)
     mask = plan.counts.mask_to_use(stack.mask)
-    return Level.from_values(backend, values, states[None], plan.bases, mask), values
+    level = Level.from_values(backend, values, states[None], plan.bases, mask)
+    return plan.with_rough(backend, level, rough), values
 
 
 def _shrink(
-    backend: Backend, tile: Tile, image: Image, plan: _Plan, states: DeviceArray
-) -> tuple[HostArray, HostArray]:
-    """Return the tile's channels-last colours and its states, on the middle level."""
-    level, _ = _finest_level(backend, Stack.from_image(image), plan, states)
+    backend: Backend,
+    tile: Tile,
+    image: Image,
+    plan: _Plan,
+    states: DeviceArray,
+    rough: DeviceArray | None = None,
+) -> list[HostArray]:
+    """Return the tile's channels-last colours, states and any rough mask on the middle level."""
+    level, _ = _finest_level(backend, Stack.from_image(image), plan, states, rough)
     for _step in range(plan.depth):
-        level = level.halved(backend)
+        level = level.halved(backend, keeps_unknown=rough is not None)
     colors = backend.to_host(level.color)[level.interior]
-    small_states = backend.to_host(level.state)[level.interior]
-    return colors[:, 0].transpose(1, 2, 0), small_states[0]
+    planes = [level.state] if level.rough is None else [level.state, level.rough.planes]
+    small = [backend.to_host(each)[level.interior][0] for each in planes]
+    return [colors[:, 0].transpose(1, 2, 0), *small]
+
+
+def _measure_mask(
+    backend: Backend, tile: Tile, image: Image, plan: _Plan, states: DeviceArray, rough: DeviceArray
+) -> HostArray:
+    """Return the summed measures of the cells that start in the core, on each finer level."""
+    level, _ = _finest_level(backend, Stack.from_image(image), plan, states, rough)
+    totals = []
+    for depth in range(plan.depth):
+        assert level.rough is not None
+        cells = mask_features.measure(backend, level, level.rough, level.unknown_cells(backend))
+        own = [
+            slice(*(ceil_div(end, CELL << depth) for end in (s.start, s.stop))) for s in tile.inner
+        ]
+        inside = backend.to_host(cells)[MARGIN // CELL :, MARGIN // CELL :]
+        totals.append(inside[tuple(own)].sum(axis=(0, 1)))
+        level = level.halved(backend, keeps_unknown=True)
+    return np.array(totals)
 
 
 @with_fallback
 def _solve_middle(
-    plan: _Plan, boxes: Sequence[Box], device: Device, *small: tuple[HostArray, HostArray]
+    plan: _Plan, boxes: Sequence[Box], device: Device, *small: list[HostArray]
 ) -> tuple[_Middle]:
-    colors, states = (mosaic(boxes, each) for each in zip(*small, strict=True))
+    colors, states, *rough = (mosaic(boxes, each) for each in zip(*small, strict=True))
     with device_context(None, device) as context:
         backend = context.backend
         upload = backend.to_device
         level = Level.from_values(backend, upload(colors[None]), upload(states[None]))
+        level = plan.with_rough(backend, level, upload(rough[0]) if rough else None, plan.depth)
         cells = level.unknown_cells(backend)
         solution = algorithm.solve_alpha(backend, level, cells, plan.parameters, plan.depth)
         alpha = backend.to_host(solution.alpha)[level.interior]
@@ -184,9 +252,13 @@ def _solve_middle(
 
 
 def _solve_tile(
-    backend: Backend, tile: Tile, image: Image, plan: _Plan, states: DeviceArray, middle: _Middle
+    backend: Backend, tile: Tile, image: Image, plan: _Plan, *given: Any
 ) -> tuple[HostArray, HostArray, HostArray, bool]:
-    """Return the fields of the tile's `Layers`. Only a box around the unknown is solved."""
+    """Return the fields of the tile's `Layers`. Only a box around the unknown is solved.
+
+    `given` are the states, any rough mask, and the `_Middle`.
+    """
+    states, *rough, middle = given
     own = _cropped(backend, image, tile.inner)
     values = color.intensities(backend, own, np.float32)
     *layers, converged = algorithm.known_layers(values, states[tile.inner][None])
@@ -196,11 +268,15 @@ def _solve_tile(
         crop = relative_to(part.box, tile.box)
         stack = _cropped(backend, image, crop)
         level, values = _finest_level(
-            backend, stack, plan, arrays.contiguous(backend, states[crop])
+            backend,
+            stack,
+            plan,
+            arrays.contiguous(backend, states[crop]),
+            rough[0][crop] if rough else None,
         )
-        given = _middle_solution(backend, part.box, plan, middle)
+        start = _middle_solution(backend, part.box, plan, middle)
         *solved, converged = algorithm.solve_layers(
-            backend, level, values, plan.bases, plan.parameters, given
+            backend, level, values, plan.bases, plan.parameters, start
         )
         for layer, found in zip(layers, solved, strict=True):
             layer[0][relative_to(core, tile.core)] = found[0][part.inner]

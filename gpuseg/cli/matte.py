@@ -143,8 +143,10 @@ def matte(
             subject = companions.read_trimap(mask, job, is_any_size=True)
             shape, _ = find_layout(image, reading["channel_axis"], "image")
             wanted = (shape[0], shape[1]) if _is_scaled_from(subject.shape[:2], shape) else None
-            if wanted and is_default and not is_dask(image):
+            if wanted and is_default:
                 result = gpuseg.matting.refine(image, subject, width=width, **reading)
+                if is_dask(image):
+                    return _with_subject(result, gpuseg.matting.trimap_from_mask(subject))
                 return _with_subject(result, result.alpha)
             known = gpuseg.matting.trimap_from_mask(
                 subject, width, shape=wanted, device=batch.device

@@ -291,8 +291,8 @@ def _solve_coarser(
     """Return the next coarser level's solution. The pyramid ends at its top, or at `given`."""
     if given is None and level.height * level.width <= TOP_PIXELS:
         return None
-    if given is not None and given.depth <= depth + 1:
-        return given._replace(level=level.halved(backend))
     parent = level.halved(backend, keeps_unknown=not _has_trimap_only(level, parameters))
+    if given is not None and given.depth <= depth + 1:
+        return given._replace(level=parent)
     cells = parent.unknown_cells(backend)  # Waits now, while the device is nearly idle.
     return solve_alpha(backend, parent, cells, parameters, depth + 1, given)

@@ -64,6 +64,8 @@ class RoughMask(NamedTuple):
     planes: DeviceArray  # Float32 in 0..1. On a level, they are laid out as its states are.
     pixel_size: float  # The side of one of the mask's own pixels, in those of the planes.
     edge_width: float  # In the mask's own pixels. A hard mask's is 0.
+    # For part of a picture: the whole one's summed measures, on this level and the coarser ones.
+    totals: tuple[HostArray, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -180,11 +182,11 @@ class Level:
         )
         if self.rough is None:
             return parent
-        planes, pixel_size, edge_width = self.rough
+        planes, pixel_size, edge_width, totals = self.rough
         children = planes[:, MARGIN : MARGIN + 2 * height, MARGIN : MARGIN + 2 * width]
         pairs = children[:, ::2] + children[:, 1::2]
         means = (pairs[:, :, ::2] + pairs[:, :, 1::2]) / 4
-        return parent.with_rough(backend, RoughMask(means, pixel_size / 2, edge_width))
+        return parent.with_rough(backend, RoughMask(means, pixel_size / 2, edge_width, totals[1:]))
 
 
 def trimap_alpha(backend: Backend, level: Level) -> DeviceArray:

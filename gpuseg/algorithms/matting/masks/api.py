@@ -15,17 +15,26 @@ from gpuseg.algorithms.matting.kernels.levels import RoughMask
 from gpuseg.algorithms.matting.solve.memory_use import footprint
 from gpuseg.algorithms.matting.trimaps import api as trimaps
 from gpuseg.algorithms.matting.trimaps.kernels.mask_sides import WHITE
-from gpuseg.backend import ArrayT, Backend, Device, DeviceArray, InputArray, device_context
+from gpuseg.algorithms.registry import method
+from gpuseg.backend import (
+    ArrayT,
+    Backend,
+    Device,
+    DeviceArray,
+    DeviceContext,
+    InputArray,
+    device_context,
+)
 from gpuseg.imaging import inputs
 from gpuseg.imaging.inputs import ChannelAxis, mattes
 from gpuseg.imaging.ranges import DataRange
 from gpuseg.imaging.stacks import Stack
-from gpuseg.parameters.declaration import Bounds, validated
+from gpuseg.parameters.declaration import Bounds
 
 _MEASURED_LINES = 256  # About so many rows and columns give the width of a mask's edges.
 
 
-@validated
+@method(chunked="gpuseg.chunked.matting:refine")
 def refine(
     image: ArrayT,
     mask: InputArray,
@@ -78,19 +87,27 @@ def refine(
             footprint=partial(footprint, cells=0, has_mask=True),
             use="layers",
         )
-        own, white, extremes = mattes.validate_probability(context, mask)
-        values = trimaps.resized(backend, own, picture.shape)
-        low, high = trimaps.sure_values(extremes, white)
-        rough = RoughMask(
-            _stretched(backend, values, low, high),
-            max(math.sqrt(values.size / own.size), 1),
-            _edge_width(backend, own, low, high),
-        )
-        states = _states(backend, values, white, own.shape, width)[None]
+        states, rough = read_mask(context, mask, picture.shape, width)
         parameters = algorithm.Parameters("posterior", refine=True)
         stack = Stack.from_image(picture)
-        found = algorithm.find_layers(backend, stack, states, parameters, rough)
+        found = algorithm.find_layers(backend, stack, states[None], parameters, rough)
         return as_matte(context, found, picture.channel_axis)
+
+
+def read_mask(
+    context: DeviceContext, mask: InputArray, shape: tuple[int, ...], width: int | None
+) -> tuple[DeviceArray, RoughMask]:
+    """Return the trimap's states and the evidence that a mask gives a picture of `shape`."""
+    backend = context.backend
+    own, white, extremes = mattes.validate_probability(context, mask)
+    values = trimaps.resized(backend, own, shape)
+    low, high = trimaps.sure_values(extremes, white)
+    rough = RoughMask(
+        _stretched(backend, values, low, high),
+        max(math.sqrt(values.size / own.size), 1),
+        _edge_width(backend, own, low, high),
+    )
+    return _states(backend, values, white, own.shape, width), rough
 
 
 def _states(

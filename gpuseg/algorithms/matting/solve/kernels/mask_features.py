@@ -58,8 +58,8 @@ MASK_CONSTANTS = constants_in(vars())  # What mask_features.cuh needs.
 _cuda = CudaFile(__file__, Geometry, HYPOTHESIS_CONSTANTS, FEATURE_CONSTANTS, MASK_CONSTANTS)
 
 
-def survey(backend: Backend, level: Level, rough: RoughMask, cells: DeviceArray) -> DeviceArray:
-    """Return SURVEY_HEAD values for the level, and then the measures around every cell."""
+def measure(backend: Backend, level: Level, rough: RoughMask, cells: DeviceArray) -> DeviceArray:
+    """Return the measures of the level's rows and columns of cells, which are 0 but in `cells`."""
     xp = backend.xp
     measures = xp.zeros((level.state.shape[1] // CELL, level.pitch // CELL, MEASURES), np.float32)
     backend.launch(
@@ -71,7 +71,13 @@ def survey(backend: Backend, level: Level, rough: RoughMask, cells: DeviceArray)
         measures=measures.reshape(-1),
         cost=256,
     )
-    whole = measures.sum(axis=0).sum(axis=0)
+    return measures
+
+
+def survey(backend: Backend, level: Level, rough: RoughMask, cells: DeviceArray) -> DeviceArray:
+    """Return SURVEY_HEAD values for the level, and then the measures around every cell."""
+    xp, measures = backend.xp, measure(backend, level, rough, cells)
+    whole = xp.asarray(rough.totals[0]) if rough.totals else measures.sum(axis=0).sum(axis=0)
     sizes = np.float32([math.log2(rough.pixel_size), math.log2(rough.edge_width + _LEAST_WIDTH)])
     near = smooth.gaussian(backend, measures, _NEAR_CELLS)
     return xp.concatenate([whole, xp.asarray(sizes), near.reshape(-1)])
