@@ -15,10 +15,10 @@ from gpuseg.algorithms.matting.keying.kernels import steadying
 from gpuseg.algorithms.matting.keying.kernels.narrowing import narrow
 from gpuseg.backend import Backend, DeviceArray
 
-_STEPS = 8, 12, 25  # Of the refinement: on the finest level, the next, and the others.
+_STEPS = 12, 12, 25  # Of the refinement: on the finest level, the next, and the others.
 # A cell is still if its RMS change is within so many times the noise, or within so much: on the
 # finest level, and on the others, which only guide it.
-_STILL_IN_NOISES, _MIN_STILL = 3, (0.015, 0.035)
+_STILL_IN_NOISES, _MIN_STILL = 3, (0.015, 0.02)
 _TOP_IN_TOPS = 8  # The top level may be this many times `algorithm.TOP_PIXELS`.
 
 

@@ -14,7 +14,7 @@ import math
 
 import numpy as np
 
-from gpuseg.algorithms.matting.kernels.algebra import TINY, Color, axpy, dot, in_gamut, minus
+from gpuseg.algorithms.matting.kernels.algebra import TINY, Color, axpy, dot, minus
 from gpuseg.algorithms.matting.kernels.color_difference import (
     MIN_CHROMA,  # noqa: F401  # For the CUDA body.
     WIDE_SLOPE,  # noqa: F401  # For the CUDA body.
@@ -207,7 +207,7 @@ def clean_layers(
     least, unit = min(axis), np.sqrt(dot(axis, axis))
     spill = f32(SPILL_IN_DROPS) * max(drop[0] + drop[1], f32(0))
     hue = axis[0] - least, axis[1] - least, axis[2] - least  # The screen, without its white.
-    scratch, fronts = local((LANES,), np.float32), local((3, LANES), np.float32)
+    scratch, fronts = local((LANES,), np.float32), local((6, LANES), np.float32)
     end = start
     while end < stop:  # A run of pixels in one row at a time.
         first, (y, x) = end, divmod(end, width)
@@ -217,11 +217,12 @@ def clean_layers(
         )
         if not any_lane(alpha > 0):
             continue
-        front = _colors_at(color, level, y, x, scratch)  # An opaque pixel's foreground.
+        front = solved = _colors_at(color, level, y, x, scratch)  # Unless it is mixed.
         is_mixed = any_lane((alpha > 0) & (alpha < 1))
         if is_mixed:
             for c in range(3):
                 store(fronts, c * LANES, front[c])
+                store(fronts, (3 + c) * LANES, front[c])
             for lane in range(end - first):
                 share, at = alphas[first + lane], 3 * (first + lane)
                 if not 0 < share < 1:
@@ -237,8 +238,10 @@ def clean_layers(
                 moved = square / (square + f32(STRAY)) * share / (share * share + f32(THIN))
                 for c in range(3):
                     fronts[c, lane] = foreground[at + c] + moved * (f32(1) - share) * stray[c]
+                    fronts[3 + c, lane] = foreground[at + c]
                     background[at + c] -= moved * share * stray[c]
             front = load(fronts, 0), load(fronts, LANES), load(fronts, 2 * LANES)
+            solved = load(fronts, 3 * LANES), load(fronts, 4 * LANES), load(fronts, 5 * LANES)
 
         along, across = along_and_square(front, usual)
         excess = where(alpha > 0, simd.maximum(along - slope * simd.sqrt(across), 0), 0)
@@ -259,10 +262,10 @@ def clean_layers(
             front = axpy(amount * (left - excess), hue, front)
         elif not is_mixed:
             continue
-        for c in range(3):
-            store(fronts, c * LANES, front[c])
-        run, shares = foreground[3 * first : 3 * end], alphas[first:end]
-        for lane in range(len(shares)):
+        for c in range(3):  # As `in_gamut`.
+            least_kept = simd.maximum(front[c], simd.minimum(solved[c], 0))
+            store(fronts, c * LANES, simd.minimum(least_kept, simd.maximum(solved[c], 1)))
+        run = foreground[3 * first :]
+        for lane in range(np.uint64(end - first)):
             for c in range(3):
-                found = in_gamut(fronts[c, lane], run[3 * lane + c])
-                run[3 * lane + c] = found if shares[lane] > 0 else run[3 * lane + c]
+                run[np.uint64(3) * lane + np.uint64(c)] = fronts[c, lane]
