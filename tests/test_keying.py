@@ -174,7 +174,8 @@ def test_a_neutral_screen_is_found_at_any_exposure(name, gray, gain):
 
 def with_a_dark_fold():
     frame, _ = shoot(backdrop((0.2, 0.82, 0.06)))
-    frame[SHIRT] = 1, 30, 4
+    is_rim = BODY & (np.hypot(Y - 190, X - 290) > 66)  # It shows that the green is spill.
+    frame[SHIRT | is_rim] = 1, 30, 4
     return frame
 
 

@@ -103,10 +103,45 @@ def shadows(rng, alpha):
     return resized(np.maximum(light, 0.25), alpha.shape)
 
 
+def _turned(color, degrees, saturation, value):
+    hue = colorsys.rgb_to_hsv(*color)[0] + degrees / 360
+    return np.float32(colorsys.hsv_to_rgb(hue % 1, saturation, value))
+
+
+def _veil_color(rng, color):
+    return _turned(color, rng.uniform(85, 275), *rng.uniform((0.05, 0.55), (0.65, 0.95)))
+
+
+def drape(rng, shape, color):
+    """Return the colour and the alpha of a large veil in folds, with its own light and shade."""
+    sigmas = rng.permutation([log_uniform(rng, 25, 80), log_uniform(rng, 4, 25)])
+    folds, fine = field(rng, shape, sigmas), field(rng, shape, sigmas / 4)
+    layers = np.exp(rng.uniform(0.2, 0.7) * folds + rng.uniform(0, 0.25) * fine)
+    layers *= 1 + (field(rng, shape, 70) > 0.4)
+    area = (60 * (field(rng, shape, min(shape) / 5) - 0.1)).clip(0, 1)
+    light = 1 + rng.uniform(0, 0.12) * field(rng, shape, sigmas) + rng.uniform(0, 0.06) * fine
+    tint = light[..., None] * (_veil_color(rng, color) + rng.uniform(0, 0.08) * color)
+    return tint.clip(0, 1), np.float32(area * (1 - rng.uniform(0.45, 0.8) ** layers))
+
+
+def screen_for(rng, front, alpha):
+    """Return a screen's colour. A crew usually picks one that the subject does not wear."""
+    colors = front[::8, ::8][alpha[::8, ::8] > 0.5]
+    colors = colors - colors.mean(axis=1, keepdims=True)
+    while True:
+        color = screen_color(rng)
+        chroma = color - color.mean()
+        along = colors @ chroma / (np.linalg.norm(chroma) + 1e-6)
+        is_like = along > np.maximum(0.8 * np.linalg.norm(colors, axis=1), 0.08)
+        if is_like.sum() <= 0.08 * len(colors) or rng.random() < 0.15:
+            return color
+
+
 def clothed(rng, front, color):
     """Dress part of a subject in a plain colour whose hue is not far from the screen's."""
-    hue = colorsys.rgb_to_hsv(*color)[0] + rng.choice([-1, 1]) * rng.uniform(35, 90) / 360
-    cloth = np.float32(colorsys.hsv_to_rgb(hue % 1, rng.uniform(0.3, 1), rng.uniform(0.25, 0.9)))
+    turn = rng.uniform(35, 90)
+    saturation = rng.uniform(0.75 if turn < 60 else 0.3, 1)  # Or it would look like a veil.
+    cloth = _turned(color, rng.choice([-turn, turn]), saturation, rng.uniform(0.25, 0.9))
     shape = front.shape[:2]
     cloth = cloth * (1 + rng.choice([0, 0.3, 1]) * (front.mean(axis=2, keepdims=True) - 0.5))
     area = (20 * field(rng, shape, min(shape) / 5)).clip(0, 1)[..., None]
@@ -144,25 +179,26 @@ def props(rng, shape, color):
             1 + rng.choice([0, 0, 0.15, 0.3]) * field(rng, shape, rng.uniform(3, 30, 2))
         )
         tint = rng.uniform(0.55, 1) + rng.choice([0, 0.02, 0.06]) * rng.standard_normal(3)
-        if (kind := rng.random()) < 0.4:  # A coloured veil, opaque where it is gathered.
-            hue = colorsys.rgb_to_hsv(*color)[0] + rng.uniform(85, 275) / 360
-            tint = np.array(colorsys.hsv_to_rgb(hue % 1, *rng.uniform((0.2, 0.55), (0.7, 0.95))))
+        if (kind := rng.random()) < 0.25:  # A coloured veil, opaque where it is gathered.
+            tint = _veil_color(rng, color)
             folds = field(rng, shape, rng.permutation([60, log_uniform(rng, 10, 50)])) - 0.4
             density = density + (log_uniform(rng, 0.7, 30) * folds).clip(0, 1)
-        elif kind < 0.55:  # Glass is denser at its rim.
+        elif kind < 0.42:  # Glass is denser at its rim.
             density = 0.4 * density + 1.2 * (1 - blurred(area, 3))
-        elif kind < 0.67:
+        elif kind < 0.55:
             area = blurred(area, 12)
         yield tint.clip(0, 1), np.float32(area * np.clip(density, 0, 1))
+    if rng.random() < 0.25 and np.ptp(color) > 0.06:
+        yield drape(rng, shape, color)
 
 
-def recorded(rng, picture, noise):
-    """Return a camera's frame: noisy, and often sharpened and compressed with 4:2:0 chroma."""
-    if rng.random() < 0.2:
+def recorded(rng, picture, noise, share):
+    """Return a noisy frame. This share are compressed with 4:2:0 chroma, and fewer sharpened."""
+    if rng.random() < share / 4:
         gray = picture.mean(axis=2, keepdims=True)
         picture = picture + rng.uniform(0.3, 1) * (gray - blurred(gray, 1.2))
     frame = composites.shot(rng, picture, noise)
-    if rng.random() < 0.45:
+    if rng.random() >= share:
         return frame
     quality = int(rng.integers(60, 98))
     Image.fromarray(frame).save(file := BytesIO(), "JPEG", quality=quality, subsampling="4:2:0")
@@ -181,15 +217,16 @@ def shoot(rng, name):
     margins = np.multiply(margins, min(len(alpha) / 400, 1)).astype(int)
     front, alpha = np.pad(front, [*margins, (0, 0)], "edge"), np.pad(alpha, margins)
     alpha = alpha * (rng.random() > 0.12 or len(alpha) <= 200)  # Or only props.
-    color = screen_color(rng)
+    color, is_rough = screen_for(rng, front, alpha), rng.random() < 0.6
     plate = lit_screen(rng, color, alpha.shape)
     behind = plate
     if np.ptp(color) > 0.06:
-        plate = worn(rng, plate) if rng.random() < 0.6 else plate
-        behind = shaded(rng, plate.clip(0), shadows(rng, alpha))
+        plate = behind = worn(rng, plate) if is_rough and rng.random() < 0.85 else plate
+        if is_rough or rng.random() < 0.3:
+            behind = shaded(rng, plate.clip(0), shadows(rng, alpha))
         front = clothed(rng, front, color) if rng.random() < 0.25 else front
     spill = rng.choice([0, 0, 0.04, 0.08]) + rng.choice([0, 0.1, 0.3]) * (1 - blurred(alpha, 5))
-    if rng.random() < 0.25:  # Surfaces that face the screen.
+    if is_rough and rng.random() < 0.35:  # Surfaces that face the screen.
         spill = spill + rng.uniform(0.1, 0.3) * field(rng, alpha.shape, 20).clip(0, 1)
     front = (front + np.float32(spill[..., None]) * color * (0.3 + front)).clip(0, 1) * alpha[
         ..., None
@@ -205,4 +242,5 @@ def shoot(rng, name):
         options["width"] = int(rng.integers(2, 14))
     if rng.random() < 0.2:
         options["plate"] = composites.shot(rng, plate, noise)
-    return recorded(rng, front + (1 - alpha[..., None]) * behind, noise), options, alpha
+    picture = front + (1 - alpha[..., None]) * behind
+    return recorded(rng, picture, noise, 0.65 if is_rough else 0.2), options, alpha

@@ -25,9 +25,12 @@ __global__ void compare_samples(i64 count, const float* values, const i64* rows,
     Color behind = scaled(1 / weight, broad), ray = unit(behind);
     float angle = length_of(minus(unit(own), ray));
     float share = (length_of(own) + DARK / 5) / (length_of(limits.follows_light ? behind : screen) + DARK / 5);
-    bool is_near = limits.darkest < share && share < limits.brightest && angle < limits.widest;
-    float deficit = chroma_deficit(along_and_across(own, behind), length_of(own) / (length_of(behind) + LIFT));
-    if (!limits.follows_light && deficit < MAX_DEFICIT) angle *= NEARER;
+    float shade = length_of(own) / (length_of(behind) + LIFT), widest = limits.widest;
+    if (chroma_deficit(along_and_across(own, behind), shade) < MAX_DEFICIT && !limits.follows_light) {
+        angle *= NEARER;
+        widest *= shade > 1 ? NEARER * GLARE : NEARER;
+    }
+    bool is_near = limits.darkest < share && share < limits.brightest && angle < widest;
     angles[item()] = is_near ? angle : __int_as_float(0x7fc00000);
     Color fine = axpy(WIDER_SHARE, broad, color_at(light, 1, at));
     put(colors + 3 * item(), own);

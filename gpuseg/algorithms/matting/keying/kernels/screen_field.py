@@ -33,6 +33,7 @@ CONE_IN_MEDIANS = 4
 # A veil takes chroma away. A sample that lacks less than this share is a hot spot, shade or a
 # floor, and counts as lying this much nearer to the screen's ray.
 MAX_DEFICIT, NEARER = 0.08, 0.2
+GLARE = 2  # If it is brighter, it may lie this many times further from the ray.
 WIDER_SHARE = 1e-2  # The weight of a wider blur, which fills in where a narrower has no samples,
 USUAL_SHARE = 1e-5  # and that of the usual colour.
 
@@ -163,11 +164,13 @@ def compare_samples(
         angle = _length(minus(_unit(own), ray))
         like = behind if limits.follows_light else screen
         share = (_length(own) + f32(DARK / 5)) / (_length(like) + f32(DARK / 5))
-        is_near = limits.darkest < share < limits.brightest and angle < limits.widest
         along, square = along_and_square(own, behind)
-        shade = min(_length(own) / (_length(behind) + f32(LIFT)), f32(1))
-        if not limits.follows_light and shade - along + WIDE_SLOPE * np.sqrt(square) < MAX_DEFICIT:
+        shade, widest = _length(own) / (_length(behind) + f32(LIFT)), limits.widest
+        deficit = min(shade, f32(1)) - along + f32(WIDE_SLOPE) * np.sqrt(square)
+        if deficit < MAX_DEFICIT and not limits.follows_light:
             angle *= f32(NEARER)
+            widest *= f32(NEARER * GLARE if shade > 1 else NEARER)
+        is_near = limits.darkest < share < limits.brightest and angle < widest
         angles[0, sample] = angle if is_near else np.nan
         fine = axpy(wider, broad, _color(light[y, x], 0))
         lit = _scaled(_length(fine) / (light[y, x, 3] + wider * weight), ray)

@@ -133,6 +133,20 @@ __device__ inline void from_screen(float* inputs, Color pixel, Color behind, boo
     inputs[LOG_SCREEN_LIGHT] = log2f(lit);
 }
 
+__device__ inline void from_screen_samples(float* inputs, const Gaussian* clusters) {
+    Color mean = side_mean(clusters);
+    float square = dot(mean, mean) + SQUARE_FLOOR, whole = 0, along = 0;
+    for (int k = 0; k < CLUSTERS; ++k) {
+        const Symmetric& s = clusters[k].covariance;
+        Color step = minus(clusters[k].mean, mean);
+        float shared = dot(step, mean);
+        whole += clusters[k].weight * (s.rr + s.gg + s.bb + dot(step, step));
+        along += clusters[k].weight * (dot(mean, matvec(s, mean)) + shared * shared) / square;
+    }
+    inputs[LOG_SCREEN_SHADING] = log2f(fabsf(along) / square + SQUARE_FLOOR);
+    inputs[LOG_SCREEN_MOTTLE] = log2f(fabsf(whole - along) + SQUARE_FLOOR);
+}
+
 __device__ inline void take_logarithms(float* inputs) {
 #pragma unroll
     for (int name = BACKGROUND_DISTANCE; name < MATTE_INPUTS; ++name) inputs[name] = log2f(inputs[name]);

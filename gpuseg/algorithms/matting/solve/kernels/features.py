@@ -189,6 +189,21 @@ def from_screen(inputs: HostArray, pixel: Color, behind: Color, has_plate: bool)
 
 
 @inline
+def from_screen_samples(inputs: HostArray, models: HostArray) -> None:
+    mean = side_mean(models, 0)
+    square = dot(mean, mean) + f32(SQUARE_FLOOR)
+    whole = along = f32(0)
+    for k in range(CLUSTERS):
+        s = models[4, k], models[5, k], models[6, k], models[7, k], models[8, k], models[9, k]
+        step = minus(mean_of(models, k), mean)
+        shared = dot(step, mean)
+        whole += models[0, k] * (s[0] + s[3] + s[5] + dot(step, step))
+        along += models[0, k] * (dot(mean, algebra.matvec(s, mean)) + shared * shared) / square
+    put(inputs, row.LOG_SCREEN_SHADING, simd.log2(splat(abs(along) / square + SQUARE_FLOOR)))
+    put(inputs, row.LOG_SCREEN_MOTTLE, simd.log2(splat(abs(whole - along) + SQUARE_FLOOR)))
+
+
+@inline
 def take_logarithms(inputs: HostArray) -> None:
     for name in range(row.BACKGROUND_DISTANCE, row.MATTE_INPUTS):
         put(inputs, name, simd.log2(get(inputs, name)))

@@ -65,7 +65,9 @@ from gpuseg.backend import constants_in
     CHROMA_DEFICIT,  # The key, less what shade would explain.
     RELATIVE_DEFICIT,  # As a share of the light.
     LOG_SCREEN_LIGHT,
-) = range(59)
+    LOG_SCREEN_SHADING,  # The variance of the samples nearby along their ray, and off it.
+    LOG_SCREEN_MOTTLE,
+) = range(61)
 _NAMES = tuple(name.lower() for name in constants_in(vars()))
 
 BY_NETWORK = {"matte": _NAMES[:WIDE_KEY], "key": _NAMES}

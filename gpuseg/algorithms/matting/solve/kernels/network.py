@@ -200,6 +200,8 @@ def predict_targets(
         colors = color_at(parent_color, parent, window)
         features.from_color_line(inputs, colors, alphas, inside, pixel)
         features.from_evidence(inputs, found, prior)
+        if screen is not None:
+            features.from_screen_samples(inputs, models)
         features.from_models(inputs, models, background, foreground, pixel)
         features.from_band(inputs, columns, level, at, is_unknown)
         features.from_neighbors(inputs, color, state, level, at)
