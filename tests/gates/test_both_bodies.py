@@ -88,6 +88,7 @@ CALLS = {
     "mask enlarged": partial(
         gpuseg.matting.trimap_from_mask, PHOTO[::2, ::3, 0] / 255, shape=PHOTO.shape[:2]
     ),
+    "refine": partial(gpuseg.matting.refine, soft_disc()[0], soft_disc()[2][::2, ::3]),
     "matting unrefined": partial(gpuseg.bayesian_matting, *soft_disc()[:2], refine=False),
     "scribbles": partial(
         gpuseg.bayesian_matting,
@@ -96,6 +97,16 @@ CALLS = {
     ),
     "key": partial(gpuseg.matting.key, SHOT),
     "key with a plate": partial(gpuseg.matting.key, SHOT, plate=SHOT[[-1] * 48]),
+    "key with controls": partial(
+        gpuseg.matting.key,
+        SHOT,
+        tolerance=0.2,
+        black=0.1,
+        white=0.8,
+        choke=1.5,
+        keep=np.eye(48) / 2,
+    ),
+    "keyer": lambda: list(map(gpuseg.matting.Keyer(), (SHOT, SHOT[:, [0, *range(47)]], SHOT))),
     "trimap from a screen": partial(gpuseg.matting.trimap_from_screen, SHOT),
     "regions": lambda: (regions.measure(LABELS), regions.adjacency(LABELS, edges=PHOTO[..., 1])),
     "overlay": partial(regions.overlay, LABELS, PHOTO, thick=True),

@@ -158,9 +158,15 @@ def matting_calls(rng, shape):
     yield call("matting.find_screen", shot, **last)
     yield call("matting.key", shot, screen, **last)
     yield call("matting.key", shot, screen, plate=shot[::-1, ::-1], **last)
+    yield call("matting.key", shot, screen, tolerance=0.1, choke=2.5, keep=alpha, **last)
+    keyer = gpuseg.matting.Keyer(screen)
+    for frame in shot, shot, np.where(alpha[..., None] < 0.9, shot, image):
+        yield "matting.Keyer", {}, partial(keyer, frame, **last)
     yield call("matting.trimap_from_screen", shot, screen=screen, **last)
     yield call("matting.trimap_from_mask", alpha > 0.5)
     yield call("matting.trimap_from_mask", alpha, 2, shape=(3 * shape[0], 2 * shape[1]))
+    yield call("matting.refine", image, alpha > 0.5, **last)
+    yield call("matting.refine", image, alpha[::2, ::3], **last)
     yield call("matting.composite", image, alpha, image, **last)
     for name in ("mse", "sad"):
         yield call(f"metrics.{name}", alpha, alpha[::-1], trimap)
