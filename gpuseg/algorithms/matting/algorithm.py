@@ -73,7 +73,7 @@ class Shortcuts(NamedTuple):
     steps: int  # Of each refinement.
     palettes: DeviceArray | None  # An earlier frame's.
     band: DeviceArray  # The cells around which this level or a finer one will read the moments.
-    alpha: DeviceArray | None  # In place of `trimap_alpha`, if some unknown cells are not listed.
+    alpha: DeviceArray  # In place of `trimap_alpha`, since some unknown cells are not listed.
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,7 @@
-"""The solve of a frame that follows another, in about half the work of `algorithm.solve_alpha`.
+"""The solve of a frame that follows another, in less work than `algorithm.solve_alpha`.
 
-Its pyramid is lower, its refinements are shorter, and each level's unknown band is narrowed by the
-coarser one's alpha. Still cells keep their alpha. The others take only the palettes from an earlier
-frame, so a subject may move any distance.
+Its pyramid is lower, its refinements are shorter, and only the cells that `triage` leaves are
+solved. They take only the palettes from an earlier frame, so a subject may move any distance.
 """
 
 from typing import NamedTuple
@@ -12,8 +11,8 @@ from gpuseg.algorithms.matting.algorithm import Parameters, Shortcuts, Solution
 from gpuseg.algorithms.matting.kernels.levels import Level
 from gpuseg.algorithms.matting.keying.backdrop import Backdrop
 from gpuseg.algorithms.matting.keying.kernels import steadying
-from gpuseg.algorithms.matting.keying.kernels.narrowing import narrow
-from gpuseg.backend import Backend, DeviceArray
+from gpuseg.algorithms.matting.keying.kernels.triage import triage
+from gpuseg.backend import Backend, DeviceArray, flatnonzero
 
 _STEPS = 12, 12, 25  # Of the refinement: on the finest level, the next, and the others.
 # A cell is still if its RMS change is within so many times the noise, or within so much: on the
@@ -50,17 +49,17 @@ class NextFrame(NamedTuple):
     ) -> tuple[Solution, DeviceArray]:
         """Return a level's solution, and the cells that have its moments."""
         backend, backdrop, palettes, histories, solves_all, waits = self
-        band = level.unknown_cells(backend, waits)
         coarser = None
         if level.height * level.width > algorithm.TOP_PIXELS * (_TOP_IN_TOPS if depth > 1 else 1):
             parent = level.halved(backend, keeps_unknown=True)
             coarser, _ = self.solve(parent, self.motion(parent, depth + 1), depth + 1)
-            narrow(backend, level, band, coarser, backdrop.backing.color, backdrop.noise / 2**depth)
-            band = band if depth else level.unknown_cells(backend, waits)
-        if motion is None or solves_all:
-            alpha, cells = None, level.unknown_cells(backend, waits)
-        else:
-            alpha, cells = steadying.carried(backend, level, motion, histories[depth].alpha, waits)
+        earlier = None if motion is None or solves_all else (motion, histories[depth].alpha)
+        screen, noise = backdrop.backing.color, backdrop.noise / 2**depth
+        alpha, is_open, needs_solve = triage(backend, level, coarser, screen, noise, earlier)
+        most = None if waits else is_open.size
+        cells = flatnonzero(backend, needs_solve, most)
+        # A finer level may find detail in a cell that is settled here.
+        band = level.unknown_cells(backend, waits) if depth else flatnonzero(backend, is_open, most)
         shortcuts = Shortcuts(_STEPS[min(depth, len(_STEPS) - 1)], palettes, band, alpha)
         parameters = Parameters("posterior", True, backdrop.backing, shortcuts)
         solution = algorithm.solve_level(backend, level, cells, parameters, depth, coarser)

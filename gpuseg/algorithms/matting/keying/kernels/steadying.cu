@@ -13,16 +13,6 @@ __global__ void measure_motion(i64 count, const float* color, float* reference, 
     reference[at] = pixel.r, reference[level.plane + at] = pixel.g, reference[2 * level.plane + at] = pixel.b;
 }
 
-__global__ void carry_alpha(i64 count, const u8* state, const float* motion, const float* earlier, int pitch,
-                            float* alpha, bool* marks) {
-    i64 cell = min(lane_item(), count - 1), at = own_pixel(cell, pitch);
-    int own = state[at];
-    bool has_unknown = lane_sum((int)(own == UNKNOWN)), has_moved = motion[cell] > 0;
-    if (lane_item() >= count) return;
-    if (lane() == 0) marks[cell] = has_unknown && has_moved;
-    alpha[at] = own == UNKNOWN && !has_moved ? earlier[at] : own == OUTSIDE ? 0 : 0.5f * own;
-}
-
 __global__ void steady_alpha(i64 count, const float* motion, const float* earlier, int pitch, float* alpha) {
     if (lane_item() >= count) return;
     i64 at = own_pixel(lane_item(), pitch);

@@ -12,7 +12,6 @@ import numpy as np
 from gpuseg.algorithms.matting.kernels.algebra import dot, minus
 from gpuseg.algorithms.matting.kernels.levels import (
     LAYOUT,
-    OUTSIDE,
     Geometry,
     Level,
     cell_start,
@@ -25,11 +24,9 @@ from gpuseg.backend import (
     HostArray,
     constants_in,
     f32,
-    flatnonzero,
     simd,
 )
 from gpuseg.backend.simd import LANES, any_lane, load_square, store_square, where
-from gpuseg.imaging.inputs.mattes import UNKNOWN
 
 MOVED = 0.03  # With this much change beyond the limit, a cell's motion is 1.
 STILL_SHARE = 0.5  # Of the step to its new alpha that a still pixel takes, if it is solved.
@@ -54,28 +51,6 @@ def motion_since(
         cost=16,
     )
     return motion
-
-
-def carried(
-    backend: Backend, level: Level, motion: DeviceArray, earlier: DeviceArray, waits: bool
-) -> tuple[DeviceArray, DeviceArray]:
-    """Return `trimap_alpha` with the `earlier` alpha in still cells, and the other unknown cells.
-
-    They are listed as by `Level.unknown_cells`.
-    """
-    alpha, marks = backend.xp.empty_like(earlier), backend.xp.empty(motion.size, np.bool_)
-    backend.launch(
-        carry_alpha,
-        motion.size,
-        state=level.arguments["state"],
-        motion=motion,
-        earlier=earlier.reshape(-1),
-        pitch=level.pitch,
-        alpha=alpha.reshape(-1),
-        marks=marks,
-        cost=8,
-    )
-    return alpha, flatnonzero(backend, marks, None if waits else marks.size)
 
 
 def steady(backend: Backend, motion: DeviceArray, earlier: DeviceArray, alpha: DeviceArray) -> None:
@@ -110,27 +85,6 @@ def measure_motion(
         if change > limit:
             for c in range(3):
                 store_square(reference, c * level.plane + at, level.pitch, pixel[c])
-
-
-@_cuda.simd_cpu_impl
-def carry_alpha(
-    start: int,
-    stop: int,
-    state: HostArray,
-    motion: HostArray,
-    earlier: HostArray,
-    pitch: int,
-    alpha: HostArray,
-    marks: HostArray,
-) -> None:
-    for cell in range(start, stop):
-        at = cell_start(cell, pitch)
-        states = load_square(state, at, pitch)
-        own, has_unknown = where(states == OUTSIDE, 0, states * 0.5), any_lane(states == UNKNOWN)
-        marks[cell] = has_unknown and motion[cell] > 0
-        if has_unknown and not marks[cell]:
-            own = where(states == UNKNOWN, load_square(earlier, at, pitch), own)
-        store_square(alpha, at, pitch, own)
 
 
 @_cuda.simd_cpu_impl
