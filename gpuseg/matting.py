@@ -5,6 +5,7 @@ from gpuseg.algorithms.matting.compositing import composite
 from gpuseg.algorithms.matting.foreground.api import layers
 from gpuseg.algorithms.matting.keying.api import Screen, find_screen, key, trimap_from_screen
 from gpuseg.algorithms.matting.keying.keyer import Keyer
+from gpuseg.algorithms.matting.masks.api import refine
 from gpuseg.algorithms.matting.trimaps.api import trimap_from_mask
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "find_screen",
     "key",
     "layers",
+    "refine",
     "trimap_from_mask",
     "trimap_from_screen",
 ]

@@ -5,7 +5,7 @@ cut into 4x4 cells. Work is listed by cell: one `Lanes` value on the CPU, 16 thr
 The pictures of a stack lie one below another, each within its own margin.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -58,12 +58,23 @@ def padded(length: int) -> int:
     return ceil_div(length, TILE) * TILE + 2 * MARGIN
 
 
+class RoughMask(NamedTuple):
+    """The mask that `refine` was given."""
+
+    planes: DeviceArray  # Float32 in 0..1. On a level, they are laid out as its states are.
+    pixel_size: float  # The side of one of the mask's own pixels, in those of the planes.
+    edge_width: float  # In the mask's own pixels. A hard mask's is 0.
+    # For part of a picture: the whole one's summed measures, on this level and the coarser ones.
+    totals: tuple[HostArray, ...] = ()
+
+
 @dataclass(frozen=True)
 class Level:
     height: int
     width: int
     color: DeviceArray  # (3, pictures, rows, pitch) float32, zero in OUTSIDE pixels.
     state: DeviceArray  # (pictures, rows, pitch) uint8.
+    rough: RoughMask | None = None
 
     @classmethod
     def blank(cls, backend: Backend, pictures: int, height: int, width: int) -> Self:
@@ -132,17 +143,30 @@ class Level:
         """The index that takes the margin off planes."""
         return np.s_[..., MARGIN : MARGIN + self.height, MARGIN : MARGIN + self.width]
 
-    def unknown_cells(self, backend: Backend) -> DeviceArray:
-        """Return the cells that hold an unknown pixel. This waits for the device."""
+    def with_rough(self, backend: Backend, rough: RoughMask) -> Self:
+        """Return the level with a rough mask, whose one plane has the picture's shape."""
+        planes = backend.xp.zeros(self.state.shape, np.float32)
+        planes[self.interior] = rough.planes
+        bottom, right = MARGIN + self.height, MARGIN + self.width  # An odd side is halved too.
+        planes[:, bottom] = planes[:, bottom - 1]
+        planes[:, :, right] = planes[:, :, right - 1]
+        return replace(self, rough=rough._replace(planes=planes))
+
+    def unknown_cells(self, backend: Backend, waits: bool = True) -> DeviceArray:
+        """Return the cells that hold an unknown pixel. This `waits` for the device.
+
+        Otherwise the list there has room for all cells, and ends with -1.
+        """
         marks = backend.xp.empty(self.state.size // LANES, np.bool_)
         state = self.arguments["state"]
         backend.launch(mark_cells, marks.size, state=state, pitch=self.pitch, marks=marks, cost=4)
-        return flatnonzero(backend, marks)
+        return flatnonzero(backend, marks, None if waits else marks.size)
 
     def halved(self, backend: Backend, keeps_unknown: bool = False) -> Self:
         """Average 2x2. A pixel is on one side if a child is, and none is on the other.
 
-        With `keeps_unknown`, none may be unknown either, so that thin things stay.
+        Its colour is then that of the sure children alone, or a thin core would grow and take on
+        the other side's colour. With `keeps_unknown`, none may be unknown, so thin things stay.
         """
         height, width = ceil_div(self.height, 2), ceil_div(self.width, 2)
         parent = self.blank(backend, self.pictures, height, width)
@@ -156,7 +180,13 @@ class Level:
             parent=parent.geometry,
             cost=8,
         )
-        return parent
+        if self.rough is None:
+            return parent
+        planes, pixel_size, edge_width, totals = self.rough
+        children = planes[:, MARGIN : MARGIN + 2 * height, MARGIN : MARGIN + 2 * width]
+        pairs = children[:, ::2] + children[:, 1::2]
+        means = (pairs[:, :, ::2] + pairs[:, :, 1::2]) / 4
+        return parent.with_rough(backend, RoughMask(means, pixel_size / 2, edge_width, totals[1:]))
 
 
 def trimap_alpha(backend: Backend, level: Level) -> DeviceArray:
@@ -167,10 +197,15 @@ def trimap_alpha(backend: Backend, level: Level) -> DeviceArray:
 
 
 def enlarged_alpha(
-    backend: Backend, level: Level, cells: DeviceArray, parent: Level, parent_alpha: DeviceArray
+    backend: Backend,
+    level: Level,
+    cells: DeviceArray,
+    parent: Level,
+    parent_alpha: DeviceArray,
+    alpha: DeviceArray | None = None,
 ) -> DeviceArray:
-    """Return planes of alpha that are the parent's where it is unknown."""
-    alpha = trimap_alpha(backend, level)
+    """Return new planes, or `alpha`, with the parent's alpha in the `cells`' unknown pixels."""
+    alpha = trimap_alpha(backend, level) if alpha is None else alpha
     backend.launch(
         enlarge,
         cells.size,
@@ -293,6 +328,12 @@ def start_alpha(start: int, stop: int, state: HostArray, alpha: HostArray) -> No
         target[i] = f32(0) if states[i] == OUTSIDE else f32(0.5) * f32(states[i])
 
 
+@inline
+def _counts(child: int, side: int) -> float:
+    """Return 1 if a child in this state has a share in the colour of a parent on `side`."""
+    return f32((child == side) | ((side == UNKNOWN) & (child != OUTSIDE)))
+
+
 @_cuda.cpu_impl
 def halve(
     start: int,
@@ -305,7 +346,7 @@ def halve(
     parent_state: HostArray,
     parent: Geometry,
 ) -> None:
-    children = local((_CPU_RUN,), np.float32)
+    shares = local((4, _CPU_RUN), np.float32)  # Of each child, in its parent's colour.
     plane, pitch = level.plane, level.pitch
     while start < stop:
         end = min(stop, start + _CPU_RUN)
@@ -316,20 +357,23 @@ def halve(
         out = parent_state[at:]
         for x in range(count):
             seen = 0  # A bit for each state.
-            inside = 0
-            for child in (upper[2 * x], upper[2 * x + 1], lower[2 * x], lower[2 * x + 1]):
+            children = upper[2 * x], upper[2 * x + 1], lower[2 * x], lower[2 * x + 1]
+            for child in children:
                 seen |= 1 << child
-                inside += child != OUTSIDE
             side = UNKNOWN + (seen >> FOREGROUND & 1) - (seen >> BACKGROUND & 1)
             side = UNKNOWN if keeps_unknown & (seen >> UNKNOWN) else side
-            out[x] = side if inside else OUTSIDE
-            children[x] = max(inside, 1)
+            out[x] = OUTSIDE if seen == 1 << OUTSIDE else side
+            a, b = _counts(children[0], side), _counts(children[1], side)
+            d, e = _counts(children[2], side), _counts(children[3], side)
+            share = f32(1) / max(a + b + d + e, f32(1))
+            shares[0, x], shares[1, x] = a * share, b * share
+            shares[2, x], shares[3, x] = d * share, e * share
         for c in range(3):
             top, bottom = color[c * plane + first :], color[c * plane + first + pitch :]
             mean = parent_color[c * parent.plane + at :]
             for x in range(count):
-                total = top[2 * x] + top[2 * x + 1] + bottom[2 * x] + bottom[2 * x + 1]
-                mean[x] = total / children[x]
+                total = shares[0, x] * top[2 * x] + shares[1, x] * top[2 * x + 1]
+                mean[x] = total + shares[2, x] * bottom[2 * x] + shares[3, x] * bottom[2 * x + 1]
 
 
 @inline

@@ -12,6 +12,7 @@ from gpuseg.algorithms.matting.kernels.color_difference import (
     WIDE_SLOPE,
     Backing,
     along_and_across,
+    chroma_deficit,
     field_at,
     light_and_offset,
 )
@@ -29,6 +30,8 @@ from gpuseg.algorithms.matting.keying.screens import NEUTRAL_DARKEST
 from gpuseg.backend import (
     Backend,
     CudaFile,
+    DeviceArray,
+    EmptyIfAbsent,
     HostArray,
     ceil_div,
     constants_in,
@@ -44,7 +47,7 @@ from gpuseg.imaging.inputs.mattes import FOREGROUND, UNKNOWN
 
 # Flags that spread a short way:
 SUBJECT = 1  # Some pixel is not the screen under any light.
-FAINT = 2  # Some pixel is a little darker: a crease, or else a dark subject's edge.
+FAINT = 2  # Some pixel is a little off: a crease, shade or texture, or else a subject's edge.
 TRANSLUCENT = 4  # Some pixel is not surely opaque.
 NEAR_FLAGS = SUBJECT | FAINT | TRANSLUCENT
 # And those that spread further:
@@ -57,11 +60,17 @@ FAR_IN_NEARS = 4
 OPAQUE = 0.88  # Of the key's alpha.
 SPILLED = 0.7
 CORE = 0.8  # The same, for the middle of a thin thing.
-CLEAR = 0.15
+CLEAR, DENSE = 0.15, 0.8  # The limits of what looks half transparent.
 ALIKE = 0.08  # A colour this near the screen's is not surely opaque, whatever its hue.
 SAME_RAY = 0.94  # The squared cosine at which a plate's colour is the screen's.
 SHADOW_TINT = 0.03  # A shadow as dark as black may move a colour this far off its ray.
-THIN_DARK, FAINT_DARK, FAINT_SHADE = 0.72, 0.94, 0.85  # Of the light beside it, and of the field.
+# What a screen's own faults may reach: the chroma deficit of a pixel and of a cell's mean, and
+# the distance from the ray, as a share of the screen's colour.
+PIXEL_DEFICIT, CELL_DEFICIT, FAR_OFF_RAY = 0.3, 0.18, 0.2
+# A coloured veil may lie over the screen where this much of its chroma is left, with no more than
+# so much across it. Together they must exceed what spill gives.
+VEIL_ALONG, VEIL_ACROSS = 0.12, 0.5
+THIN_DARK, FAINT_DARK, FAINT_SHADE = 0.68, 0.94, 0.85  # Of the light beside it, and of the field.
 # The limits on distances from the ray: so many times the median, but at least so much.
 _PIXEL_LIMIT, _CELL_LIMIT = (4.5, 0.02), (3.5, 0.008)
 
@@ -77,12 +86,16 @@ def set_states(
     darkest: float,
     width: int,
     marks_cores: bool,
-) -> None:
+    earlier: tuple[DeviceArray, DeviceArray] | None = None,
+) -> DeviceArray:
     """Set the states of one picture's `level`, with at least `width` pixels unknown at an edge.
 
     `marks_cores` is for a trimap that is solved without the key: thin things get some foreground.
+    Return the cells' own flags. Given an `earlier` frame's, and each cell's motion, still cells
+    keep theirs.
     """
-    flags = backend.xp.empty(level.state.size // LANES, np.uint8)
+    own, motion = earlier or (backend.xp.empty(level.state.size // LANES, np.uint8), None)
+    flags = own
     backend.launch(
         flag_cells,
         flags.size,
@@ -91,6 +104,7 @@ def set_states(
         pixel_limit=max(_PIXEL_LIMIT[0] * noise, _PIXEL_LIMIT[1]),
         cell_limit=max(_CELL_LIMIT[0] * mottle, _CELL_LIMIT[1]),
         darkest=darkest,
+        motion=motion,
         flags=flags,
         cost=128,
     )
@@ -109,7 +123,7 @@ def set_states(
             cost=1 + near // 4,
         )
     # The solve wants some foreground, however soft.
-    has_foreground = backend.xp.zeros(1, np.bool_)
+    is_done, has_foreground = None, backend.xp.zeros(2, np.bool_)
     for unknown_flags in (TRANSLUCENT | SOFT, TRANSLUCENT):
         backend.launch(
             decide_states,
@@ -119,11 +133,12 @@ def set_states(
             flags=flags,
             unknown_flags=unknown_flags,
             marks_cores=marks_cores,
+            is_done=is_done,
             has_foreground=has_foreground,
             cost=32,
         )
-        if backend.to_host(has_foreground)[0]:  # Waits for the device.
-            break
+        is_done, has_foreground = has_foreground, has_foreground[1:]
+    return own
 
 
 @inline
@@ -140,6 +155,12 @@ def _opacity(pixel: Color, behind: Color, slope: float) -> Lanes:
     return where(dot(step, step) > ALIKE * ALIKE, 1 - along + slope * across, 0)
 
 
+@inline
+def _mean(color: Color, share: Lanes) -> Color:
+    r, g, b = color[0] * share, color[1] * share, color[2] * share
+    return splat(simd.total(r)), splat(simd.total(g)), splat(simd.total(b))
+
+
 @_cuda.simd_cpu_impl
 def flag_cells(
     start: int,
@@ -154,28 +175,35 @@ def flag_cells(
     pixel_limit: float,
     cell_limit: float,
     darkest: float,
+    motion: EmptyIfAbsent,
     flags: HostArray,
 ) -> None:
     pitch = level.pitch
     usual = screen[0], screen[1], screen[2]
     steps = -CELL, CELL, -CELL * i64(pitch), CELL * i64(pitch)
     for cell in range(start, stop):
+        if len(motion) and not motion[cell]:
+            continue
         at = cell_start(cell, pitch)
         is_inside = load_square(state, at, pitch) < OUTSIDE
         flags[cell] = 0
         if not any_lane(is_inside):
             continue
         pixel = color_at(color, level, at)
-        least = splat(darkest)
+        least, leeway = splat(darkest), splat(1)
         if plate is None:
             behind = _behind(field, field_shape, level, at)
         else:
             behind = color_at(plate, level, at)
             shared = dot(behind, usual)
             is_screen = shared * shared > SAME_RAY * dot(behind, behind) * dot(usual, usual)
-            least = where(is_screen, least, NEUTRAL_DARKEST)
+            least, leeway = where(is_screen, least, NEUTRAL_DARKEST), where(is_screen, 1, 0)
 
+        along, across = along_and_across(pixel, behind)
+        is_veil = (along > VEIL_ALONG) & (across < VEIL_ACROSS) & (along + across / 2 > 1 - SPILLED)
         opacity = _opacity(pixel, behind, f32(NARROW_SLOPE))
+        if not any_lane(where(is_inside, where(is_veil, 0, 1), 0) > 0):
+            opacity = splat(0)
         if not any_lane(is_inside & (opacity < OPAQUE)):
             is_thick = True
             for step in steps:
@@ -185,21 +213,28 @@ def flag_cells(
             continue
         as_gray = _opacity(pixel, behind, f32(0))
         found = TRANSLUCENT | SHOWS_SCREEN * any_lane(is_inside & (opacity < SPILLED))
-        found |= SOFT * (not any_lane(is_inside & ((as_gray < CLEAR) | (as_gray >= OPAQUE))))
+        found |= SOFT * (not any_lane(is_inside & ((as_gray < CLEAR) | (as_gray >= DENSE))))
 
         light, offset = light_and_offset(pixel, behind)
         share = where(is_inside, 1, 0)
         share /= simd.total(share)
-        mean = (
-            simd.total(offset[0] * share),
-            simd.total(offset[1] * share),
-            simd.total(offset[2] * share),
+        mean_light, mean = splat(simd.total(light * share)), _mean(offset, share)
+        tint = SHADOW_TINT * simd.minimum(abs(mean_light - 1), 1)
+        brightness = simd.sqrt(dot(behind, behind) + MIN_CHROMA)
+        slack = pixel_limit / brightness  # As a share of light.
+        distance = simd.sqrt(dot(offset, offset))
+        is_off, is_cell_off = (
+            distance > pixel_limit + tint,
+            simd.sqrt(dot(mean, mean)) > cell_limit + tint,
         )
-        tint = f32(SHADOW_TINT) * min(abs(simd.total(light * share) - f32(1)), f32(1))
-        slack = pixel_limit / simd.sqrt(dot(behind, behind) + MIN_CHROMA)  # As a share of light.
-        is_subject = dot(offset, offset) > (pixel_limit + tint) * (pixel_limit + tint)
+        is_faint = is_off | is_cell_off | (light < FAINT_SHADE - slack / 2)
+
+        mean_along, mean_across = along_and_across(_mean(pixel, share), _mean(behind, share))
+        is_far = distance > leeway * FAR_OFF_RAY * brightness
+        is_subject = is_off & (is_far | (chroma_deficit(along, across, light) > PIXEL_DEFICIT))
+        is_pale = chroma_deficit(mean_along, mean_across, mean_light) > CELL_DEFICIT
+        is_subject = is_subject | (is_cell_off & (is_pale | (leeway == 0)))
         is_subject = is_subject | (light < least - slack / 4) | (light * least > 1 + slack)
-        is_faint = light < FAINT_SHADE - slack / 2
         for pair in range(0, 4, 2):  # A thin dark line is darker than both its sides.
             sides = splat(9)
             for step in steps[pair], steps[pair + 1]:
@@ -208,9 +243,7 @@ def flag_cells(
                 sides = simd.minimum(sides, light_and_offset(beside, there)[0])
             is_subject = is_subject | (light < THIN_DARK * sides - slack / 2)
             is_faint = is_faint | (light < FAINT_DARK * sides - slack / 2)
-        if any_lane(is_subject & is_inside) or dot(mean, mean) > (cell_limit + tint) * (
-            cell_limit + tint
-        ):
+        if any_lane(is_subject & is_inside):
             found |= SUBJECT | SUBJECT_AROUND
         else:
             found &= ~SOFT
@@ -247,8 +280,11 @@ def decide_states(
     flags: HostArray,
     unknown_flags: int,
     marks_cores: bool,
+    is_done: EmptyIfAbsent,
     has_foreground: HostArray,
 ) -> None:
+    if len(is_done) and is_done[0]:
+        return
     pitch = level.pitch
     states = local((LANES,), np.int32)
     for cell in range(start, stop):

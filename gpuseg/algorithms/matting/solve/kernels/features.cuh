@@ -27,8 +27,8 @@ __device__ inline void from_evidence(float* inputs, const Evidence& found, float
     inputs[MIXED_EVIDENCE] = found.mixed + EVIDENCE_FLOOR;
 }
 
-// Each thread has one of the window's colours and alphas.
-__device__ inline void from_color_line(float* inputs, Color color, float alpha, float inside, Color pixel) {
+// Each thread has one of the window's colours and alphas. Returns the line's slope.
+__device__ inline Color from_color_line(float* inputs, Color color, float alpha, float inside, Color pixel) {
     float share = inside / fmaxf(lane_sum(inside), 1);
     auto mean = [=](float value) { return lane_sum(value * share); };
     Color center = {mean(color.r), mean(color.g), mean(color.b)}, c = minus(color, center);
@@ -44,6 +44,7 @@ __device__ inline void from_color_line(float* inputs, Color color, float alpha, 
     inputs[WINDOW_MEAN] = middle;
     inputs[WINDOW_DEVIATION] = sqrtf(variance);
     inputs[WINDOW_DISTANCE] = inner(s, own, own) + 1;
+    return slope;
 }
 
 __device__ inline void from_models(float* inputs, const Models& models, Color pixel) {
@@ -127,6 +128,24 @@ __device__ inline void from_screen(float* inputs, Color pixel, Color behind, boo
     inputs[LOG_SCREEN_DISTANCE] = log2f(dot(ray.offset, ray.offset) + SQUARE_FLOOR);
     inputs[LOG_SCREEN_CHROMA] = log2f(dot(own, own) + MIN_CHROMA);
     inputs[LOG_CHROMA_ACROSS] = log2f(chroma.across + FLOOR);
+    float deficit = chroma_deficit(chroma, ray.light), lit = clamp(ray.light) + GAMUT_SLACK;
+    inputs[CHROMA_DEFICIT] = clamp(deficit);
+    inputs[RELATIVE_DEFICIT] = clamp(deficit / lit);
+    inputs[LOG_SCREEN_LIGHT] = log2f(lit);
+}
+
+__device__ inline void from_screen_samples(float* inputs, const Gaussian* clusters) {
+    Color mean = side_mean(clusters);
+    float square = dot(mean, mean) + SQUARE_FLOOR, whole = 0, along = 0;
+    for (int k = 0; k < CLUSTERS; ++k) {
+        const Symmetric& s = clusters[k].covariance;
+        Color step = minus(clusters[k].mean, mean);
+        float shared = dot(step, mean);
+        whole += clusters[k].weight * (s.rr + s.gg + s.bb + dot(step, step));
+        along += clusters[k].weight * (dot(mean, matvec(s, mean)) + shared * shared) / square;
+    }
+    inputs[LOG_SCREEN_SHADING] = log2f(fabsf(along) / square + SQUARE_FLOOR);
+    inputs[LOG_SCREEN_MOTTLE] = log2f(fabsf(whole - along) + SQUARE_FLOOR);
 }
 
 __device__ inline void take_logarithms(float* inputs) {
