@@ -251,10 +251,7 @@ def test_a_small_bird_in_a_large_frame_keeps_its_tail(fast_device, factor):
     assert abs(matte - alpha)[alpha > 0].sum() < 0.02 * alpha.sum()
 
 
-HAZY = pytest.mark.xfail(strict=True, reason="A wide band leaves a haze around the thin tail: 8%.")
-
-
-@pytest.mark.parametrize("factor", [1, pytest.param(2, marks=HAZY)])
+@pytest.mark.parametrize("factor", [1, 2])
 def test_the_sky_around_a_small_bird_is_clear(factor):
     alpha, _, matte = small_bird(factor, "cpu")
     assert abs(matte - alpha).sum() < 0.05 * alpha.sum()

@@ -82,6 +82,8 @@ def crops_of(rng, solve, truth):
         return [], []
     # Easy pictures count nearly as much as hard ones.
     level = levels[-1][1]
+    if level.rough is not None:  # A mask's own error is the one to beat.
+        alpha = level.rough.planes[level.interior][0]
     is_unknown = level.state[level.interior][0] == UNKNOWN
     weight = (abs(alpha - truth)[is_unknown].sum() / max(is_unknown.sum(), 1) + 0.005) ** -0.85
     finest, coarser = [], []

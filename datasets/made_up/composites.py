@@ -231,8 +231,26 @@ def composite(rng, name):
     return over_a_photograph(rng, *subject(rng, name, 0.8), 0.7)
 
 
+def sharp_photograph(rng, shape):
+    """Return a photograph that is mirrored to fill `shape`, and so has detail in every pixel."""
+    picture = io.read_image(photographs()[rng.integers(len(photographs()))][0])
+    picture = np.pad(picture, [(0, shape[0]), (0, shape[1]), (0, 0)], "symmetric")
+    return picture[: shape[0], : shape[1]] / np.float32(255)
+
+
 def sharp_composite(rng, name):
-    return over_a_photograph(rng, *subject(rng, name, 0.8), 0.15)
+    front, alpha = subject(rng, name, 0.8) if rng.random() < 0.7 else cut_subject(rng)
+    behind = sharp_photograph(rng, alpha.shape) if rng.random() < 0.4 else None
+    return over_a_photograph(rng, front, alpha, 0.12, behind)
+
+
+def outlined_photograph(rng, name):
+    """A photograph as it is, and some regions that a person outlined, to about a pixel."""
+    path, truths = photographs()[rng.integers(len(photographs()))]
+    regions = io.read_truths(truths)[0]
+    chosen = np.float32((rng.random(regions.max() + 1) < 0.4)[regions])
+    alpha = (2 * blurred(chosen, 1.2) - 0.5).clip(0, 1)
+    return io.read_image(path), hugging(alpha, 4), alpha
 
 
 def cut_photograph(rng, name):
@@ -240,12 +258,15 @@ def cut_photograph(rng, name):
 
 
 def over_a_photograph(rng, front, alpha, soft_share, behind=None, mask_share=0.08):
-    """Shoot a subject before `behind` or a photograph. Some trimaps are made from a mask."""
+    """Shoot a subject before `behind`, or a photograph that is seldom in focus.
+
+    Some trimaps are made from a mask.
+    """
     is_soft = rng.random() < soft_share
     sigma = rng.uniform(1, 6) if is_soft else rng.uniform(0, 0.7)
     sigma = sigma * (rng.permutation([0.3, 1.3]) if rng.random() < 0.15 else 1)
-    behind = some_photograph(rng, alpha.shape) if behind is None else behind
-    behind = blurred(behind, rng.choice([0, 1, 2, 3, 5]))
+    if behind is None:
+        behind = blurred(some_photograph(rng, alpha.shape), rng.choice([0, 1, 2, 3, 5]))
     gamma = np.float32(rng.choice([1, 1, 1, 2.2]))  # A camera mixes light before its curve.
     front = blurred(front.clip(0) ** gamma * alpha[..., None], sigma)
     alpha = blurred(alpha, sigma).clip(0, 1)

@@ -17,14 +17,17 @@ def shrunk(rng, alpha, least, most):
 
 def predicted(rng, alpha):
     """Return small probabilities. Their edge is blurred and a little off, and hair is a lump."""
-    small = shrunk(rng, alpha, 1.3, 7)
-    slip = log_uniform(rng, 0.1, 1)
+    small = shrunk(rng, alpha, 1.3, 7).clip(0, 1)
+    slip = log_uniform(rng, 0.07, 0.8)
     places = [
         axis + slip * (0.3 * rng.normal() + field(rng, small.shape, log_uniform(rng, 3, 15)))
         for axis in np.indices(small.shape)
     ]
     small = ndimage.map_coordinates(small, places, order=1, mode="nearest")
-    small = blurred(small, log_uniform(rng, 0.4, 1.5)).clip(1e-3, 1 - 1e-3)
+    if rng.random() < 0.4:  # A network that is unsure of hair spreads a haze around it.
+        doubt = (1.5 * blurred(4 * small * (1 - small), 3) - 0.25).clip(0, 1)
+        small += doubt * (blurred(small, rng.uniform(1.5, 4)) ** 0.7 - small)
+    small = blurred(small, log_uniform(rng, 0.3, 1.3)).clip(1e-3, 1 - 1e-3)
     bias = rng.normal(0.2, 0.5) + rng.uniform(0, 0.7) * field(rng, small.shape, 6)
     return special.expit(log_uniform(rng, 1, 3) * (special.logit(small) + bias))
 
@@ -32,13 +35,13 @@ def predicted(rng, alpha):
 def some_mask(rng, alpha):
     """Return a mask of any kind: exact or predicted, hard or soft, small or of the full size."""
     kind = rng.random()
-    if kind < 0.14:
+    if kind < 0.2:
         return alpha > 0.5
-    if kind < 0.21:
+    if kind < 0.24:
         return alpha
-    if kind < 0.42:
+    if kind < 0.43:
         return shrunk(rng, alpha, 1.3, 6)
-    if kind < 0.56:
+    if kind < 0.57:
         return shrunk(rng, alpha, 2, 12) > 0.5
     mask = predicted(rng, alpha)
     if rng.random() < 0.6:  # Many tools enlarge the network's mask before they save it.

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from datasets.made_up import composites
-from datasets.made_up.composites import blurred, over_a_photograph, plain_colors, some_photograph
+from datasets.made_up.composites import blurred, over_a_photograph, plain_colors, sharp_photograph
 from datasets.made_up.scenes import field, log_uniform
 
 _FINE = 3  # Shapes are drawn so many times as large, and then averaged.
@@ -28,7 +28,7 @@ def _some_shape(rng):
 
 def _material(rng, shape, color):
     """Return this colour with a photograph's texture, which may be very faint."""
-    texture = some_photograph(rng, shape)
+    texture = sharp_photograph(rng, shape)
     texture = texture.mean(axis=-1, keepdims=True) if rng.random() < 0.5 else texture
     texture = texture - texture.mean(axis=(0, 1))
     return np.float32(color + log_uniform(rng, 0.06, 1) * texture).clip(0, 1)
@@ -89,8 +89,15 @@ def product(rng, name):
     color = _some_color(rng)
     ground = color * log_uniform(rng, 0.6, 1.7) if rng.random() < 0.6 else _some_color(rng)
     behind = _material(rng, shape, ground)
-    if rng.random() < 0.4:  # Its shadow.
-        shade = np.roll(blurred(alpha, rng.uniform(2, 7)), rng.integers(-12, 13, 2), (0, 1))
+    if (kind := rng.random()) < 0.35:  # Asphalt, gravel or cloth.
+        grit = log_uniform(rng, 0.08, 0.6) * field(rng, shape, log_uniform(rng, 0.5, 2))
+        behind = (behind * np.exp(np.float32(grit))[..., None]).clip(0, 1)
+    elif kind < 0.6:
+        behind = sharp_photograph(rng, shape)
+    elif kind < 0.8:
+        behind = blurred(behind, rng.uniform(1, 5))
+    if rng.random() < 0.5:  # Its shadow.
+        shade = np.roll(blurred(alpha, rng.uniform(2, 10)), rng.integers(-12, 13, 2), (0, 1))
         behind = behind * (1 - np.float32(rng.uniform(0.3, 0.9)) * shade[..., None])
     front = _material(rng, shape, color)
     if rng.random() < 0.4:  # A rim that is lit, or that turns away from the light.
