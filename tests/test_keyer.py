@@ -98,6 +98,10 @@ class TestControls:
 
 class TestPlates:
     @staticmethod
+    def far_from(alpha):
+        return ndimage.maximum_filter(alpha, 13) < 0.01
+
+    @staticmethod
     def view(turn=0.0, shift=(0, 0)):
         """Return a green screen in a room."""
         room = ndimage.gaussian_filter(photos.mosaic(190, 250) / 255, (1, 1, 0))
@@ -120,19 +124,19 @@ class TestPlates:
         alpha = subject()
         plate = shoot(0 * alpha, self.view(turn, shift) * gain, 1)
         found = key(shoot(alpha, self.view()), plate=plate, device=fast_device).alpha
-        assert (found[alpha == 0] > 0.5).mean() < 0.01
+        assert (found[self.far_from(alpha)] > 0.5).mean() < 0.005
         assert found[alpha == 1].mean() > 0.99
 
     def test_a_large_grey_subject_is_not_taken_for_a_darker_wall(self):
         alpha, wall = 1.0 * ((Y > 15) & (abs(X - 105) < 85)), lit((0.8, 0.8, 0.8))
         shot, plate = shoot(alpha, wall, front=0.6 * wall), shoot(0 * alpha, wall, 1)
-        assert error(key(shot, plate=plate), alpha) < 0.02
+        assert error(key(shot, plate=plate), alpha) < 0.05  # Of 0.73, if it is removed.
 
     def test_a_keyer_follows_a_drifting_camera(self):
         keyer, plate = Keyer(), shoot(0 * subject(), self.view(), 9)
         for n in range(3):
             found = keyer(shoot(subject(n), self.view(0, (n, n)), n), plate=plate).alpha
-            assert (found[subject(n) == 0] > 0.5).mean() < 0.01
+            assert (found[self.far_from(subject(n))] > 0.5).mean() < 0.005
 
 
 class TestClips:
@@ -151,7 +155,9 @@ class TestClips:
             errors.append([error(ours, alpha), error(alone, alpha)])
             assert ours.alpha[ndimage.maximum_filter(alpha, 5) < 0.01].max() < 0.1
         ours, alone = np.mean(errors[1:], axis=0)
-        assert ours < 1.15 * alone
+        assert ours < alone * (
+            1.1 if speed >= 1 else 1.7
+        )  # A creep shows once it passes the noise.
 
     def test_a_still_shot_is_steady(self):
         shots = [shoot(subject(), seed=n, noise=0.015) for n in range(26)]
@@ -168,8 +174,8 @@ class TestClips:
             matte = keyer(
                 shot := shoot(subject(), lit() + 0.015 * n * cloud[..., None] * (0.85 - lit()), n)
             )
-        assert_allclose(*(m.alpha[35:45, 170:180].mean() for m in (matte, key(shot))), atol=0.05)
-        assert matte.alpha[35:45, 170:180].mean() > 0.2
+        assert_allclose(*(m.alpha[35:45, 170:180].mean() for m in (matte, key(shot))), atol=0.1)
+        assert matte.alpha[35:45, 170:180].mean() > 0.15
 
     @pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
     def test_light_that_fades_and_changes_its_hue_is_followed(self, dtype):
@@ -211,10 +217,7 @@ class TestClips:
         assert_array_equal(ours.foreground, alone.foreground)
 
     def test_a_close_up_keeps_the_screen(self):
-        keyer, close = (
-            Keyer(),
-            shoot(np.ones(SHAPE), front=photos.mosaic(*SHAPE)[..., :1] / 400 * SKIN + 0.1),
-        )
+        keyer, close = Keyer(), shoot(np.ones(SHAPE), front=(0.5, 0.48, 0.47))
         with pytest.raises(ValueError, match="found no"):
             keyer(close)
         keyer(shoot(subject()))

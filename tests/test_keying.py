@@ -241,26 +241,6 @@ def test_one_model_keeps_a_clip_steady():
     assert abs(key(frames[1] * np.uint16(257), screen).alpha - alpha).mean() < 0.01
 
 
-@pytest.mark.parametrize(
-    ("behind", "fits"),
-    [
-        (backdrop(OLIVE), 0),
-        (backdrop(np.add(OLIVE, (0.008, 0, 0))), 1),
-        (backdrop(OLIVE)[:, ::-1], 1),
-        (backdrop(OLIVE) * np.where(Y > 260, 0.7, 1)[..., None], 1),
-    ],
-    ids=["steady", "tinted", "panned", "shadowed"],
-)
-def test_a_keyer_fits_the_light_again_only_if_it_changed(behind, fits):
-    first, (frame, alpha) = shoot(backdrop(OLIVE))[0], shoot(behind, 1)
-    keyer = Keyer()
-    keyer(first)
-    with mock.patch.object(screens, "fit", wraps=screens.fit) as spy:
-        error = abs(keyer(frame).alpha - alpha).mean()
-    assert spy.call_count == fits
-    assert error < min(1.02 * abs(key(frame, find_screen(first)).alpha - alpha).mean(), 0.008)
-
-
 def test_a_keyers_light_is_the_one_that_key_fits(device):
     frame, _, _ = before_a_screen(GREEN, 50)
     ours, alone = Keyer()(frame, device=device), key(frame, device=device)

@@ -18,6 +18,7 @@ _STEPS = 12, 12, 25  # Of the refinement: on the finest level, the next, and the
 # A cell is still if its RMS change is within so many times the noise, or within so much: on the
 # finest level, and on the others, which only guide it.
 _STILL_IN_NOISES, _MIN_STILL = 3, (0.015, 0.02)
+_MAX_BEND = 0.08, 0.04  # As `triage` takes it, on the same levels.
 _TOP_IN_TOPS = 8  # The top level may be this many times `algorithm.TOP_PIXELS`.
 
 
@@ -55,7 +56,9 @@ class NextFrame(NamedTuple):
             coarser, _ = self.solve(parent, self.motion(parent, depth + 1), depth + 1)
         earlier = None if motion is None or solves_all else (motion, histories[depth].alpha)
         screen, noise = backdrop.backing.color, backdrop.noise / 2**depth
-        alpha, is_open, needs_solve = triage(backend, level, coarser, screen, noise, earlier)
+        alpha, is_open, needs_solve = triage(
+            backend, level, coarser, screen, noise, _MAX_BEND[depth > 0], earlier
+        )
         most = None if waits else is_open.size
         cells = flatnonzero(backend, needs_solve, most)
         # A finer level may find detail in a cell that is settled here.
