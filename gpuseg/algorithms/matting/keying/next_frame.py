@@ -18,7 +18,7 @@ _STEPS = 12, 12, 25  # Of the refinement: on the finest level, the next, and the
 # A cell is still if its RMS change is within so many times the noise, or within so much: on the
 # finest level, and on the others, which only guide it.
 _STILL_IN_NOISES, _MIN_STILL = 3, (0.015, 0.02)
-_MAX_BEND = 0.08, 0.04  # As `triage` takes it, on the same levels.
+_MAX_BEND = 0.08  # As `triage` takes it, on the finest level. On the others, all detail counts.
 _TOP_IN_TOPS = 8  # The top level may be this many times `algorithm.TOP_PIXELS`.
 
 
@@ -57,7 +57,7 @@ class NextFrame(NamedTuple):
         earlier = None if motion is None or solves_all else (motion, histories[depth].alpha)
         screen, noise = backdrop.backing.color, backdrop.noise / 2**depth
         alpha, is_open, needs_solve = triage(
-            backend, level, coarser, screen, noise, _MAX_BEND[depth > 0], earlier
+            backend, level, coarser, screen, noise, 0 if depth else _MAX_BEND, earlier
         )
         most = None if waits else is_open.size
         cells = flatnonzero(backend, needs_solve, most)
