@@ -2,8 +2,9 @@
 
 from gpuseg.algorithms.matting.api import Matte
 from gpuseg.algorithms.matting.compositing import composite
-from gpuseg.algorithms.matting.keying.api import Screen, find_screen, key, trimap_from_screen
+from gpuseg.algorithms.matting.keying.api import find_screen, key, trimap_from_screen
 from gpuseg.algorithms.matting.keying.keyer import Keyer
+from gpuseg.algorithms.matting.keying.shots import Screen
 from gpuseg.algorithms.matting.masks.api import refine
 from gpuseg.algorithms.matting.trimaps.api import trimap_from_mask
 

@@ -249,7 +249,8 @@ class TestClips:
     def test_it_pickles(self):
         keyer, shot = Keyer(choke=1), shoot(subject())
         first = keyer(shot)
-        assert len(saved := pickle.dumps(keyer)) < 2000
+        saved = pickle.dumps(keyer)
+        assert len(saved) < 2000
         assert_array_equal(pickle.loads(saved)(shot).alpha, first.alpha)
 
     def test_on_a_gpu_motion_light_and_a_cut_need_no_wait(self, cupy, monkeypatch):

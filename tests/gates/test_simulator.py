@@ -19,7 +19,7 @@ BUDGETS = {
     "objects": (290, 9, 45),
     "watershed": (55, 7, 12),
 }
-KEYER_OPERATIONS = 150
+KEYER_OPERATIONS = 125  # Of a clip's frame. 150 take about 1.5 units of the host's time.
 # A batch of 64 may cost this many times one picture's budget. Then its pictures' side and options.
 BATCHES = {
     "felzenszwalb": (2, 64, {}),
@@ -78,7 +78,7 @@ def test_objects_agree_with_the_cpu_within_the_same_budget(name):
 
 
 def test_a_clips_frames_agree_with_the_cpu_and_seldom_wait():
-    found = ledger("keyer:300:take")  # It has three levels, as 1080p does.
+    found = ledger("keyer:300:take")  # Three levels. At 1080p, a fourth takes 20 more.
     assert found["agreement"] >= 0.999
     assert excesses(found, KEYER_OPERATIONS, 0) == {}
     assert sum(waits > 0 for waits in found["later_waits"]) == 1

@@ -14,12 +14,12 @@ from gpuseg.algorithms.matting.keying.kernels import steadying
 from gpuseg.algorithms.matting.keying.kernels.triage import triage
 from gpuseg.backend import Backend, DeviceArray, flatnonzero
 
-_STEPS = 12, 12, 25  # Of the refinement: on the finest level, the next, and the others.
+_STEPS = 12, 10  # Of the refinement: on the finest level, and on the others.
 # A cell is still if its RMS change is within so many times the noise, or within so much: on the
 # finest level, and on the others, which only guide it.
 _STILL_IN_NOISES, _MIN_STILL = 3, (0.015, 0.02)
 _MAX_BEND = 0.08  # As `triage` takes it, on the finest level. On the others, all detail counts.
-_TOP_IN_TOPS = 8  # The top level may be this many times `algorithm.TOP_PIXELS`.
+_TOP_IN_TOPS = 2  # The top level may be this many times `algorithm.TOP_PIXELS`.
 
 
 class History(NamedTuple):
@@ -63,7 +63,7 @@ class NextFrame(NamedTuple):
         cells = flatnonzero(backend, needs_solve, most)
         # A finer level may find detail in a cell that is settled here.
         band = level.unknown_cells(backend, waits) if depth else flatnonzero(backend, is_open, most)
-        shortcuts = Shortcuts(_STEPS[min(depth, len(_STEPS) - 1)], palettes, band, alpha)
+        shortcuts = Shortcuts(_STEPS[depth > 0], palettes, band, alpha)
         parameters = Parameters("posterior", True, backdrop.backing, shortcuts)
         solution = algorithm.solve_level(backend, level, cells, parameters, depth, coarser)
         if motion is not None and depth == 0:

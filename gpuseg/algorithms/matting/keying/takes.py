@@ -39,8 +39,8 @@ class Take(NamedTuple):
         jumps = _distances(colors, self.colors)
         if (jumps[is_screen] > _SCREEN_JUMP).sum() > _JUMPED * is_screen.sum():
             return True
-        is_subject = np.maximum(_distances(colors, field), _distances(self.colors, field))
-        share = max(np.mean(is_subject > _SUBJECT_JUMP), _MIN_SUBJECT)
+        from_screen = np.maximum(_distances(colors, field), _distances(self.colors, field))
+        share = max(float(np.mean(from_screen > _SUBJECT_JUMP)), _MIN_SUBJECT)
         return is_next and bool(np.mean(jumps > _SUBJECT_JUMP) > _JUMPED * share)
 
     def followed(

@@ -37,6 +37,7 @@ from gpuseg.backend import (
     HostArray,
     constants_in,
     f32,
+    i64,
     inline,
     local,
     simd,
@@ -111,7 +112,7 @@ def _is_settled(above: Lanes, near: Color, pixel: Color, usual: Color, limit: fl
 @inline
 def _mean_square_bend(color: HostArray, level: Geometry, at: int) -> float:
     pixel, total = color_at(color, level, at), splat(0)
-    for step in (np.int64(1), np.int64(level.pitch)):
+    for step in (i64(1), i64(level.pitch)):
         after, before = color_at(color, level, at + step), color_at(color, level, at - step)
         bend = minus(minus(after, pixel), minus(pixel, before))
         total += dot(bend, bend)
@@ -147,7 +148,7 @@ def triage_cells(
         is_open[cell] = needs_solve[cell] = any_lane(states == UNKNOWN)
         is_still = len(motion) > 0 and motion[cell] <= 0
         if is_open[cell] and len(parent_alpha):
-            y, x = divmod(at - MARGIN * (np.int64(pitch) + 1), pitch)
+            y, x = divmod(at - MARGIN * (i64(pitch) + 1), pitch)
             window = level_row(parent, 0, y // 2 - 1) * parent.pitch + x // 2 - 1 + MARGIN
             above = load_square(parent_alpha, window, parent.pitch)
             pixel, near = color_at(color, level, at), color_at(parent_color, parent, window)
