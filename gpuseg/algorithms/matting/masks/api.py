@@ -106,7 +106,7 @@ def _states(
 
 
 def _stretched(backend: Backend, values: DeviceArray, low: float, high: float) -> DeviceArray:
-    stretched = values.astype(np.float32)
+    stretched = values.astype(np.float32, order="C")
     stretched -= np.float32(low)
     stretched *= np.float32(1 / (high - low))
     return backend.xp.clip(stretched, 0, 1, out=stretched)

@@ -34,6 +34,7 @@ from gpuseg.backend import (
     CudaFile,
     DeviceArray,
     HostArray,
+    arrays,
     constants_in,
     f32,
     inline,
@@ -71,7 +72,7 @@ def survey(backend: Backend, level: Level, rough: RoughMask, cells: DeviceArray)
         measures=measures.reshape(-1),
         cost=256,
     )
-    whole = measures.sum(axis=0).sum(axis=0)
+    whole = arrays.column_sums(backend, measures.reshape(1, -1, MEASURES))[0].astype(np.float32)
     sizes = np.float32([math.log2(rough.pixel_size), math.log2(rough.edge_width + _LEAST_WIDTH)])
     near = smooth.gaussian(backend, measures, _NEAR_CELLS)
     return xp.concatenate([whole, xp.asarray(sizes), near.reshape(-1)])
