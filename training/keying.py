@@ -16,6 +16,6 @@ RECIPE = matting_fit.Recipe(
     "key",
     case,
     passes=[(60, 400), (150, 1200), (350, 3000), (400, 5000)],
-    resumed_passes=[(170, 2500), (260, 9000)],
+    resumed_passes=[(200, 3000)],
 )
 train = partial(matting_fit.train, RECIPE)

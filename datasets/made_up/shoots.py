@@ -37,7 +37,7 @@ def lit_screen(rng, color, shape):
     )
     if rng.random() < 0.25:  # Sharp folds.
         creases = 1 - 3 * np.exp(-8 * creases**2)
-    light = light * (1 + cloth * rng.choice([0, 0.015, 0.04, 0.07]) * creases)
+    light = light * (1 + cloth * rng.choice([0, 0.015, 0.04, 0.06, 0.08]) * creases)
     drift = np.dstack([field(rng, shape, log_uniform(rng, 10, 150)) for _ in range(3)])
     glare = rng.choice([0, 0, 0.1]) * spot
     return np.float32(
@@ -98,7 +98,7 @@ def shadows(rng, alpha):
     small, light = alpha[::2, ::2], 1
     cast = np.roll(small, rng.integers(-35, 35, 2), (0, 1)), log_uniform(rng, 1, 12)
     contact = np.roll(small, rng.integers((2, -6), (12, 6)), (0, 1)), log_uniform(rng, 2, 7)
-    for (shape, sigma), depths in (cast, [0, 0, 0.25, 0.5]), (contact, [0, 0, 0.5, 0.72]):
+    for (shape, sigma), depths in (cast, [0, 0, 0.25, 0.5]), (contact, [0, 0.5, 0.72]):
         light = light * (1 - rng.choice(depths) * blurred(shape, sigma))
     return resized(np.maximum(light, 0.25), alpha.shape)
 
@@ -121,7 +121,7 @@ def drape(rng, shape, color):
     area = (60 * (field(rng, shape, min(shape) / 5) - 0.1)).clip(0, 1)
     light = 1 + rng.uniform(0, 0.12) * field(rng, shape, sigmas) + rng.uniform(0, 0.06) * fine
     tint = light[..., None] * (_veil_color(rng, color) + rng.uniform(0, 0.08) * color)
-    return tint.clip(0, 1), np.float32(area * (1 - rng.uniform(0.45, 0.8) ** layers))
+    return tint.clip(0, 1), np.float32(area * (1 - rng.uniform(0.45, 0.75) ** layers.clip(0.7)))
 
 
 def screen_for(rng, front, alpha):
@@ -133,7 +133,7 @@ def screen_for(rng, front, alpha):
         chroma = color - color.mean()
         along = colors @ chroma / (np.linalg.norm(chroma) + 1e-6)
         is_like = along > np.maximum(0.8 * np.linalg.norm(colors, axis=1), 0.08)
-        if is_like.sum() <= 0.08 * len(colors) or rng.random() < 0.15:
+        if is_like.sum() <= 0.08 * len(colors) or rng.random() < 0.35:
             return color
 
 
@@ -154,7 +154,7 @@ def _drawn(shape, figure, points, *more):
     return np.float32(canvas.reduce(2)) / 255
 
 
-def props(rng, shape, color):
+def props(rng, shape, color, is_rough):
     """Yield the colour and the alpha of stands, wires, veils, glass and smoke."""
 
     def point():
@@ -188,7 +188,11 @@ def props(rng, shape, color):
         elif kind < 0.55:
             area = blurred(area, 12)
         yield tint.clip(0, 1), np.float32(area * np.clip(density, 0, 1))
-    if rng.random() < 0.25 and np.ptp(color) > 0.06:
+    if not is_rough:  # Even gauze, through which the screen's creases show.
+        corner = np.array(point()) / 2
+        area = _drawn(shape, "rectangle", [*corner, *(corner + rng.uniform(150, 450, 2))])
+        yield rng.uniform(0.7, 1), area * np.float32(rng.uniform(0.25, 0.6))
+    if rng.random() < 0.13 and np.ptp(color) > 0.06:
         yield drape(rng, shape, color)
 
 
@@ -226,14 +230,14 @@ def shoot(rng, name):
             behind = shaded(rng, plate.clip(0), shadows(rng, alpha))
         front = clothed(rng, front, color) if rng.random() < 0.25 else front
     spill = rng.choice([0, 0, 0.04, 0.08]) + rng.choice([0, 0.1, 0.3]) * (1 - blurred(alpha, 5))
-    if is_rough and rng.random() < 0.35:  # Surfaces that face the screen.
+    if is_rough and rng.random() < 0.45:  # Surfaces that face the screen.
         spill = spill + rng.uniform(0.1, 0.3) * field(rng, alpha.shape, 20).clip(0, 1)
     front = (front + np.float32(spill[..., None]) * color * (0.3 + front)).clip(0, 1) * alpha[
         ..., None
     ]
     sigma = log_uniform(rng, 1, 7) if rng.random() < 0.25 else 0
     front, alpha = blurred(front, sigma), blurred(alpha, sigma)
-    for tint, cover in props(rng, alpha.shape, color) if len(alpha) > 200 else ():
+    for tint, cover in props(rng, alpha.shape, color, is_rough) if len(alpha) > 200 else ():
         cover = blurred(cover, rng.choice([0, 0.7])) * (1 - alpha)  # Behind the subject.
         front, alpha = front + np.float32(tint) * cover[..., None], alpha + cover
     noise = log_uniform(rng, 0.001, 0.015)

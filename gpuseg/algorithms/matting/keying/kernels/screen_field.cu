@@ -17,20 +17,22 @@ __global__ void compare_samples(i64 count, const float* values, const i64* rows,
     if (item() >= count) return;
     i64 y = item() / across, x = item() % across, at = 4 * item();
     Color screen = color_at(usual, 1, 0), own = {};
+    float power = 0;
     for (int i = 0; i < 4; ++i) {
-        own = axpy(0.25f, color_at(values, 1, 3 * (rows[2 * y + i / 2] + columns[2 * x + i % 2])), own);
+        Color pixel = color_at(values, 1, 3 * (rows[2 * y + i / 2] + columns[2 * x + i % 2]));
+        own = axpy(0.25f, pixel, own), power += 0.25f * dot(pixel, pixel);
     }
     Color broad = axpy(USUAL_SHARE, screen, axpy(WIDER_SHARE, color_at(fill, 1, at), color_at(hue, 1, at)));
     float weight = hue[at + 3] + WIDER_SHARE * fill[at + 3] + USUAL_SHARE;
     Color behind = scaled(1 / weight, broad), ray = unit(behind);
     float angle = length_of(minus(unit(own), ray));
     float share = (length_of(own) + DARK / 5) / (length_of(limits.follows_light ? behind : screen) + DARK / 5);
-    float shade = length_of(own) / (length_of(behind) + LIFT), widest = limits.widest;
-    if (chroma_deficit(along_and_across(own, behind), shade) < MAX_DEFICIT && !limits.follows_light) {
-        angle *= NEARER;
-        widest *= shade > 1 ? NEARER * GLARE : NEARER;
-    }
-    bool is_near = limits.darkest < share && share < limits.brightest && angle < widest;
+    bool is_near = limits.darkest < share && share < limits.brightest && angle < limits.widest;
+    Chroma chroma = along_and_across(own, behind);
+    float shade = fminf(length_of(own) / (length_of(behind) + LIFT), 1);
+    float deficit = fmaxf(shade - chroma.along, 0) + WIDE_SLOPE * chroma.across;
+    bool is_smooth = power < (1 + MAX_VARIANCE) * dot(own, own);
+    if (deficit < MAX_DEFICIT && is_smooth && !limits.follows_light) angle *= NEARER;
     angles[item()] = is_near ? angle : __int_as_float(0x7fc00000);
     Color fine = axpy(WIDER_SHARE, broad, color_at(light, 1, at));
     put(colors + 3 * item(), own);

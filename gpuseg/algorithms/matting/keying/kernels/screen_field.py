@@ -30,10 +30,10 @@ DARK = 0.05  # Added to the brightness, so that noise in a shadow has no saturat
 LIFT = 1e-3  # Added to each band, so that black counts as grey.
 MIN_CONE = math.radians(3)
 CONE_IN_MEDIANS = 4
-# A veil takes chroma away. A sample that lacks less than this share is a hot spot, shade or a
-# floor, and counts as lying this much nearer to the screen's ray.
+# A veil takes chroma away. A sample of the screen's hue that lacks less than this share is a hot
+# spot, shade or a floor, and counts as lying this much nearer to the screen's ray.
 MAX_DEFICIT, NEARER = 0.08, 0.2
-GLARE = 2  # If it is brighter, it may lie this many times further from the ray.
+MAX_VARIANCE = 0.035**2  # Of such a sample's pixels, against its brightness. More is a pattern.
 WIDER_SHARE = 1e-2  # The weight of a wider blur, which fills in where a narrower has no samples,
 USUAL_SHARE = 1e-5  # and that of the usual colour.
 
@@ -153,9 +153,10 @@ def compare_samples(
     screen, wider = _color(usual, 0), f32(WIDER_SHARE)
     for sample in range(start, stop):
         y, x = divmod(sample, across)
-        own = f32(0), f32(0), f32(0)
+        own, power = (f32(0), f32(0), f32(0)), f32(0)
         for i in range(4):
-            own = axpy(f32(0.25), _color(values, 3 * (rows[y, i // 2] + columns[x, i % 2])), own)
+            pixel = _color(values, 3 * (rows[y, i // 2] + columns[x, i % 2]))
+            own, power = axpy(f32(0.25), pixel, own), power + f32(0.25) * dot(pixel, pixel)
         broad = axpy(wider, _color(fill[y, x], 0), _color(hue[y, x], 0))
         broad = axpy(f32(USUAL_SHARE), screen, broad)
         weight = hue[y, x, 3] + wider * fill[y, x, 3] + f32(USUAL_SHARE)
@@ -164,13 +165,13 @@ def compare_samples(
         angle = _length(minus(_unit(own), ray))
         like = behind if limits.follows_light else screen
         share = (_length(own) + f32(DARK / 5)) / (_length(like) + f32(DARK / 5))
+        is_near = limits.darkest < share < limits.brightest and angle < limits.widest
         along, square = along_and_square(own, behind)
-        shade, widest = _length(own) / (_length(behind) + f32(LIFT)), limits.widest
-        deficit = min(shade, f32(1)) - along + f32(WIDE_SLOPE) * np.sqrt(square)
-        if deficit < MAX_DEFICIT and not limits.follows_light:
+        shade = min(_length(own) / (_length(behind) + f32(LIFT)), f32(1))
+        deficit = max(shade - along, f32(0)) + f32(WIDE_SLOPE) * np.sqrt(square)
+        is_smooth = power < f32(1 + MAX_VARIANCE) * dot(own, own)
+        if deficit < MAX_DEFICIT and is_smooth and not limits.follows_light:
             angle *= f32(NEARER)
-            widest *= f32(NEARER * GLARE if shade > 1 else NEARER)
-        is_near = limits.darkest < share < limits.brightest and angle < widest
         angles[0, sample] = angle if is_near else np.nan
         fine = axpy(wider, broad, _color(light[y, x], 0))
         lit = _scaled(_length(fine) / (light[y, x, 3] + wider * weight), ray)

@@ -46,9 +46,10 @@ __global__ void flag_cells(i64 count, const float* color, const u8* state, Geome
     bool is_faint = is_off || is_cell_off || ray.light < FAINT_SHADE - slack / 2, is_thin = false;
 
     Chroma mean_chroma = along_and_across(mean_of(pixel, share), mean_of(behind, share));
+    float allowed = CELL_DEFICIT * fminf(mean_light / DIM, 1);
     bool is_far = !is_screen || distance > FAR_OFF_RAY * brightness;
     bool is_subject = (is_off && (is_far || chroma_deficit(chroma, ray.light) > PIXEL_DEFICIT)) ||
-                      (is_cell_off && (!is_screen || chroma_deficit(mean_chroma, mean_light) > CELL_DEFICIT)) ||
+                      (is_cell_off && (!is_screen || chroma_deficit(mean_chroma, mean_light) > allowed)) ||
                       ray.light < least - slack / 4 || ray.light * least > 1 + slack;
     for (int pair = 0; pair < 2 && members; ++pair) {  // A thin dark line is darker than both its sides.
         float sides = 9;

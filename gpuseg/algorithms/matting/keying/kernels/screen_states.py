@@ -67,6 +67,7 @@ SHADOW_TINT = 0.03  # A shadow as dark as black may move a colour this far off i
 # What a screen's own faults may reach: the chroma deficit of a pixel and of a cell's mean, and
 # the distance from the ray, as a share of the screen's colour.
 PIXEL_DEFICIT, CELL_DEFICIT, FAR_OFF_RAY = 0.3, 0.18, 0.2
+DIM = 0.65  # Below this light a cell's limit falls with it, so that dark cloth is no shade.
 # A coloured veil may lie over the screen where this much of its chroma is left, with no more than
 # so much across it. Together they must exceed what spill gives.
 VEIL_ALONG, VEIL_ACROSS = 0.12, 0.5
@@ -232,7 +233,8 @@ def flag_cells(
         mean_along, mean_across = along_and_across(_mean(pixel, share), _mean(behind, share))
         is_far = distance > leeway * FAR_OFF_RAY * brightness
         is_subject = is_off & (is_far | (chroma_deficit(along, across, light) > PIXEL_DEFICIT))
-        is_pale = chroma_deficit(mean_along, mean_across, mean_light) > CELL_DEFICIT
+        allowed = CELL_DEFICIT * simd.minimum(mean_light / DIM, 1)
+        is_pale = chroma_deficit(mean_along, mean_across, mean_light) > allowed
         is_subject = is_subject | (is_cell_off & (is_pale | (leeway == 0)))
         is_subject = is_subject | (light < least - slack / 4) | (light * least > 1 + slack)
         for pair in range(0, 4, 2):  # A thin dark line is darker than both its sides.
