@@ -13,7 +13,7 @@ Y, X = np.indices((240, 360))
 BODY = np.hypot((Y - 170) / 120, (X - 180) / 70) < 1
 BARE = ~ndimage.binary_dilation(BODY, iterations=6)
 GREEN, BLUE, BROWN = (0.2, 0.84, 0.05), (0.05, 0.35, 0.85), (0.59, 0.43, 0.35)
-DENIM = 0.25, 0.33, 0.48
+DENIM = 0.25, 0.31, 0.42
 
 
 def frame_of(picture, seed=0):

@@ -25,7 +25,15 @@ __global__ void measure_rim(i64 count, const float* color, Geometry level, const
     int top = (2 * (item() / grid.width) + 1) * level.height / (2 * grid.height);
     int left = (2 * (item() % grid.width) + 1) * level.width / (2 * grid.width);
     drops[item()] = __int_as_float(0x7fc00000);
-    if (alpha_at(alphas, level, top, left) < SOLID) return;
+    if (alpha_at(alphas, level, top, left) < SOLID) {
+        bool is_veil = true;
+        for (int way = 0; way < 4; ++way) {
+            float beside = alpha_at(alphas, level, top + apart * down_of(way), left + apart * right_of(way));
+            is_veil &= SHEER < beside && beside < SOLID;
+        }
+        if (is_veil) drops[item()] = excess_at(color, level, top, left, usual, slope) / SPILL_IN_DROPS;
+        return;
+    }
     for (int way = 0; way < 4; ++way) {
         int dy = down_of(way), dx = right_of(way), edge = 1;
         if (alpha_at(alphas, level, top + apart * dy, left + apart * dx) >= SOLID) continue;
@@ -67,7 +75,7 @@ __global__ void clean_layers(i64 count, const float* color, Geometry level, cons
         float spill = SPILL_IN_DROPS * fmaxf(drop[0] + drop[1], 0);
         float cast = 3 * unit * excess / (fabsf(front.r + front.g + front.b) + TINY);
         float own = fminf(excess - spill, excess * ramp(cast, FAINT_CAST, OWN_CAST));
-        own = fminf(fmaxf(own, VIVID * unit * chroma.across * chroma.across), excess) * ramp(alpha, 0, SOLID);
+        own = fminf(fmaxf(own, VIVID * unit * chroma.across * chroma.across), excess) * ramp(alpha, SOLID, 1);
         float left = own;
         for (int way = 0; way < 4; ++way) {
             int dy = reach * down_of(way), dx = reach * right_of(way);

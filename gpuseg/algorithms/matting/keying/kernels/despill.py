@@ -5,6 +5,7 @@ be spill or the subject's own colour, so it is taken only on one of three kinds 
 
 - It is a faint cast on grey.
 - The subject's rim has more of it than its inside. That measures the spill of the whole shot.
+  So does a wide veil, whose dense folds hold the screen's light.
 - The pixel is at an edge, and has more of it than the opaque pixel just inside.
 
 These steps are ours, and their thresholds are empirical.
@@ -47,8 +48,9 @@ THIN = 0.08**2
 FAINT_CAST, OWN_CAST = 0.14, 0.22  # Of a colour's brightness: all of it is spill, and none is.
 VIVID = 1.2  # Times the square of its chroma across the screen's, a colour's excess is its own.
 SOLID = 0.8  # From this alpha to 1, a pixel comes to count as opaque.
+SHEER = 0.2  # A veil's alpha lies between this and that.
 INSIDE = 6  # In reaches from the rim.
-SPILL_IN_DROPS = 5  # The most that is taken, against the drop in excess from the rim inwards.
+SPILL_IN_DROPS = 8  # The most that is taken, against the drop in excess from the rim inwards.
 # The drop is the sum of these, in which the subject's own pattern cancels.
 _DROP_QUANTILES = 0.1, 0.9
 _DROP_SHARE = 0.1  # Of a frame's own, in a clip.
@@ -160,7 +162,10 @@ def measure_rim(
     grid: Shape,
     drops: HostArray,
 ) -> None:
-    """Walk from each opaque sample towards a clear neighbour. With none, its drop is NaN."""
+    """Walk from each opaque sample towards a clear neighbour. With none, its drop is NaN.
+
+    A sample inside a veil gives all its excess.
+    """
     usual = screen[0], screen[1], screen[2]
     apart = level.width // grid.width + 1
     for sample in range(start, stop):
@@ -169,6 +174,13 @@ def measure_rim(
         left = (2 * column + 1) * level.width // (2 * grid.width)
         drops[sample] = np.nan
         if _alpha_at(alphas, level, top, left) < SOLID:
+            is_veil = True
+            for dy, dx in _WAYS:
+                is_veil &= (
+                    SHEER < _alpha_at(alphas, level, top + apart * dy, left + apart * dx) < SOLID
+                )
+            if is_veil:
+                drops[sample] = _excess_at(color, level, top, left, usual, slope) / SPILL_IN_DROPS
             continue
         for dy, dx in _WAYS:
             if _alpha_at(alphas, level, top + apart * dy, left + apart * dx) >= SOLID:
@@ -249,7 +261,7 @@ def clean_layers(
             cast = f32(3) * unit * excess / (abs(front[0] + front[1] + front[2]) + TINY)
             own = simd.minimum(excess - spill, excess * _ramp(cast, FAINT_CAST, OWN_CAST))
             own = simd.minimum(simd.maximum(own, f32(VIVID) * unit * across), excess)
-            left = own = own * _ramp(alpha, 0, SOLID)
+            left = own = own * _ramp(alpha, SOLID, 1)
             for way in _WAYS:
                 dy, dx = reach * way[0], reach * way[1]
                 outer = _alphas_at(alphas, level, y + dy, x + dx, scratch)
