@@ -14,7 +14,7 @@ from gpuseg.algorithms.matting.keying.kernels import steadying
 from gpuseg.algorithms.matting.keying.kernels.triage import triage
 from gpuseg.backend import Backend, DeviceArray, flatnonzero
 
-_STEPS = 12, 10  # Of the refinement: on the finest level, and on the others.
+_STEPS = 12, 10, 20  # Of the refinement: on the finest level, on those between, and at the top.
 # A cell is still if its RMS change is within so many times the noise, or within so much: on the
 # finest level, and on the others, which only guide it.
 _STILL_IN_NOISES, _MIN_STILL = 3, (0.015, 0.02)
@@ -54,16 +54,24 @@ class NextFrame(NamedTuple):
         if level.height * level.width > algorithm.TOP_PIXELS * (_TOP_IN_TOPS if depth > 1 else 1):
             parent = level.halved(backend, keeps_unknown=True)
             coarser, _ = self.solve(parent, self.motion(parent, depth + 1), depth + 1)
-        earlier = None if motion is None or solves_all else (motion, histories[depth].alpha)
+        earlier = None
+        # The top is always solved whole. Or a hole would give samples of the screen, and so stay.
+        if motion is not None and coarser is not None and not solves_all:
+            earlier = motion, histories[depth].alpha
         screen, noise = backdrop.backing.color, backdrop.noise / 2**depth
         alpha, is_open, needs_solve = triage(
             backend, level, coarser, screen, noise, 0 if depth else _MAX_BEND, earlier
         )
         most = None if waits else is_open.size
         cells = flatnonzero(backend, needs_solve, most)
-        # A finer level may find detail in a cell that is settled here.
-        band = level.unknown_cells(backend, waits) if depth else flatnonzero(backend, is_open, most)
-        shortcuts = Shortcuts(_STEPS[depth > 0], palettes, band, alpha)
+        band = cells
+        if coarser is not None:  # A finer level may find detail in a cell that is settled here.
+            band = (
+                level.unknown_cells(backend, waits)
+                if depth
+                else flatnonzero(backend, is_open, most)
+            )
+        shortcuts = Shortcuts(_STEPS[-1 if coarser is None else depth > 0], palettes, band, alpha)
         parameters = Parameters("posterior", True, backdrop.backing, shortcuts)
         solution = algorithm.solve_level(backend, level, cells, parameters, depth, coarser)
         if motion is not None and depth == 0:
