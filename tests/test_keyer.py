@@ -1,6 +1,7 @@
 """A key's controls, its plate, and clips. The shots are made up, so their true alpha is known."""
 
 import pickle
+from itertools import islice
 from unittest import mock
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
-from datasets import photos
+from datasets import folders, photos
 from gpuseg.algorithms.matting import algorithm
 from gpuseg.algorithms.matting.keying import screens
 from gpuseg.matting import Keyer, find_screen, key
@@ -79,6 +80,7 @@ class TestControls:
         matte = key(shot, keep=logo, garbage=Y > 110, choke=2)
         assert_array_equal(matte.alpha[logo], Y[logo] <= 110)
         assert_allclose(matte.foreground[logo & (Y <= 110)], shot[logo & (Y <= 110)] / 255, 1e-6)
+        assert not key(np.ma.array(shot, mask=np.dstack([logo] * 3)), keep=logo).alpha[logo].any()
         assert_allclose(key(shot, keep=logo * 0.5).alpha[105, 110], 0.5, atol=0.05)
 
     def test_a_keyer_applies_them_to_every_frame_but_does_not_pile_them_up(self):
@@ -215,6 +217,14 @@ class TestClips:
         ours, alone = keyer(other), key(other)
         assert_array_equal(ours.alpha, alone.alpha)
         assert_array_equal(ours.foreground, alone.foreground)
+
+    def test_no_hole_stays_in_a_real_face_that_is_near_its_walls_hue(self, monkeypatch):
+        monkeypatch.undo()
+        path = folders.folder("unlabelled") / "yellow_wall.mp4"
+        with pytest.importorskip("av").open(path) as clip:
+            shots = [each.to_ndarray(format="rgb24") for each in islice(clip.decode(video=0), 18)]
+        ours = [matte.alpha for matte in map(Keyer(), shots)]
+        assert np.mean([key(shots[n]).alpha - ours[n] for n in (9, 13, 17)]) < 0.003
 
     def test_a_close_up_keeps_the_screen(self):
         keyer, close = Keyer(), shoot(np.ones(SHAPE), front=(0.5, 0.48, 0.47))

@@ -216,6 +216,8 @@ def finish(
         backend, level, backing, found.alpha, *layers, controls.despill, slope, spilled
     )
     held = None if keep is None else mattes.validate_alpha(context, keep, "keep", picture.shape)[0]
+    if held is not None and picture.mask is not None:
+        held *= picture.mask
     alpha = adjusted(backend, level, backing, controls, held, found.alpha, found.foreground)
     color.relight(backend, Stack.from_image(picture), *layers)
     if kept is not None:

@@ -248,9 +248,8 @@ class Keyer:
         solves_all = number % _SOLVE_ALL_EVERY == 0
         solver = NextFrame(backend, backdrop, palettes, last.histories, solves_all, is_seen)
         motion = solver.motion(level)
-        earlier = (
-            (last.flags, motion) if is_as_before and not solves_all and motion is not None else None
-        )
+        keeps_flags = is_as_before and not solves_all
+        earlier = (last.flags, motion) if keeps_flags and motion is not None else None
         flags = backdrop.set_trimap(backend, level, self._controls.width, earlier=earlier)
         solution, cells = solver.solve(level, motion)
         found = algorithm.layers_of(backend, solution, cells, values, np.eye(3)[None])

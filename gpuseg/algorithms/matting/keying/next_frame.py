@@ -64,13 +64,12 @@ class NextFrame(NamedTuple):
         )
         most = None if waits else is_open.size
         cells = flatnonzero(backend, needs_solve, most)
-        band = cells
-        if coarser is not None:  # A finer level may find detail in a cell that is settled here.
-            band = (
-                level.unknown_cells(backend, waits)
-                if depth
-                else flatnonzero(backend, is_open, most)
-            )
+        if coarser is None:
+            band = cells
+        elif depth:  # A finer level may find detail in a cell that is settled here.
+            band = level.unknown_cells(backend, waits)
+        else:
+            band = flatnonzero(backend, is_open, most)
         shortcuts = Shortcuts(_STEPS[-1 if coarser is None else depth > 0], palettes, band, alpha)
         parameters = Parameters("posterior", True, backdrop.backing, shortcuts)
         solution = algorithm.solve_level(backend, level, cells, parameters, depth, coarser)
