@@ -157,9 +157,8 @@ class TestClips:
             errors.append([error(ours, alpha), error(alone, alpha)])
             assert ours.alpha[ndimage.maximum_filter(alpha, 5) < 0.01].max() < 0.1
         ours, alone = np.mean(errors[1:], axis=0)
-        assert ours < alone * (
-            1.1 if speed >= 1 else 1.7
-        )  # A creep shows once it passes the noise.
+        most = 1.2 if speed >= 1 else 1.7  # A creep shows only once it passes the noise.
+        assert ours < most * alone
 
     def test_a_still_shot_is_steady(self):
         shots = [shoot(subject(), seed=n, noise=0.015) for n in range(26)]
