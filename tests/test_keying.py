@@ -324,10 +324,9 @@ def test_the_command_shares_a_screen_within_a_clip_only(command):
     for number, color in enumerate((GREEN, GREEN, BLUE)):
         frame, alpha = shoot(backdrop(color), number)
         io.write_image(f"clip/{number}.png", frame)
-    with mock.patch("gpuseg.algorithms.matting.keying.keyer.key", wraps=key) as spy:
+    with mock.patch.object(screens, "fit", wraps=screens.fit) as spy:
         command("matte clip --screen -o out")
-    first, second, third = (call.args[1] for call in spy.call_args_list)
-    assert first is second is not third
+    assert spy.call_count == 2
     assert abs(rgba("out/2.png")[..., 3] / 255 - alpha).mean() < 0.008
 
 

@@ -4,6 +4,7 @@ Its pyramid is lower, its refinements are shorter, and only the cells that `tria
 solved. They take only the palettes from an earlier frame, so a subject may move any distance.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpuseg.algorithms.matting import algorithm
@@ -75,6 +76,8 @@ class NextFrame(NamedTuple):
         solution = algorithm.solve_level(backend, level, cells, parameters, depth, coarser)
         if motion is not None and depth == 0:
             steadying.steady(backend, motion, histories[0].alpha, solution.alpha)
-        reference = level.color if motion is None else histories[depth].reference
+        reference = level.color if earlier is None else histories[depth].reference
         histories[depth] = History(reference, solution.alpha)
+        if depth:  # The finer level fits colour lines, to the colours that gave this alpha.
+            solution = solution._replace(level=replace(level, color=reference))
         return solution, band
