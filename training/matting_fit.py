@@ -51,6 +51,7 @@ class Recipe(NamedTuple):
     case: Callable  # From a generator and a subject's name, a call to solve and its true alpha.
     passes: list  # Each has a number of new cases, then of steps of the fit.
     resumed_passes: list  # The same, for a fit that starts from the shipped weights.
+    resumed_share: float = 1  # Its share in a mean with those. A mean evens out each fit's luck.
 
 
 class Crop(NamedTuple):
@@ -293,6 +294,7 @@ def fit(recipe, names, seed, resume=False):
     plan = recipe.resumed_passes if resume else recipe.passes
     if resume:
         model.load(recipe.purpose)
+    start = model.flat()
     for number, (cases, steps) in enumerate(plan, 1):
         with using(model.flat()):
             passes.append(gather(rng, recipe, names, cases))
@@ -307,7 +309,7 @@ def fit(recipe, names, seed, resume=False):
                 model.mean, model.gain = inputs.mean(0), 1 / (inputs.std(0) + 0.05)
         descend(rng, model, pools, steps, RATES[resume])
         print(f"{recipe.purpose}: pass {number} of {len(plan)} is done", flush=True)
-    return model.flat()
+    return start + np.float32(recipe.resumed_share if resume else 1) * (model.flat() - start)
 
 
 def train(recipe, seed, resume=False):

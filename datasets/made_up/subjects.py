@@ -1,4 +1,4 @@
-"""Drawn subjects of kinds that the photographed ones lack: products, tresses, veils and whiskers.
+"""Drawn subjects of kinds that the photographed ones lack: products, tresses, veils and more.
 
 Each function returns a uint8 picture, its trimap and its true alpha, as those of `composites` do.
 """
@@ -140,3 +140,19 @@ def whiskered(rng, name):
     color = front if rng.random() < 0.4 else _some_color(rng) ** 0.5
     behind = plain_colors(rng, shape) if rng.random() < 0.6 else None
     return over_a_photograph(rng, *_joined(front, alpha, color, cover), 0.1, behind, 0.6)
+
+
+def mottled(rng, name):
+    """A firm edge in a grainy picture, with light and dark patches around the backdrop's colour."""
+    _, alpha = _body(rng, shape := _some_shape(rng))
+    alpha = (3 * alpha - 1).clip(0, 1)
+    color = 0.1 + 0.7 * _some_color(rng)
+    light = rng.uniform(0.8, 1.6) + rng.uniform(0.2, 0.9) * field(
+        rng, shape, log_uniform(rng, 4, 25)
+    )
+    front = (light.clip(0.05)[..., None] * color * np.exp(rng.normal(0, 0.08, 3))).clip(0, 1)
+    behind = color + log_uniform(rng, 0.01, 0.3) * (plain_colors(rng, shape) - 0.5)
+    picture = composites.shot(
+        rng, behind + alpha[..., None] * (front - behind), rng.uniform(0.005, 0.02)
+    )
+    return picture, composites.hugging(alpha, log_uniform(rng, 5, 25)), alpha
