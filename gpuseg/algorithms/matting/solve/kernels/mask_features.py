@@ -4,8 +4,6 @@ Some of them say how far to trust it. Where a mask is exact, a colour line expla
 picture's own colours if it is sharp, and from blurred ones if it was enlarged.
 """
 
-import math
-
 import numpy as np
 
 from gpuseg.algorithms.matting.kernels.algebra import Color, axpy, dot, minus
@@ -73,7 +71,7 @@ def survey(backend: Backend, level: Level, rough: RoughMask, cells: DeviceArray)
         cost=256,
     )
     whole = arrays.column_sums(backend, measures.reshape(1, -1, MEASURES))[0].astype(np.float32)
-    sizes = np.float32([math.log2(rough.pixel_size), math.log2(rough.edge_width + _LEAST_WIDTH)])
+    sizes = np.log2(np.array([rough.pixel_size, rough.edge_width + _LEAST_WIDTH], np.float32))
     near = smooth.gaussian(backend, measures, _NEAR_CELLS)
     return xp.concatenate([whole, xp.asarray(sizes), near.reshape(-1)])
 
