@@ -16,6 +16,6 @@ RECIPE = matting_fit.Recipe(
     "key",
     case,
     passes=[(60, 400), (150, 1200), (350, 3000), (400, 5000)],
-    resumed_passes=[(200, 3000)],
+    resumed_passes=[(150, 1500), (220, 3500)],
 )
 train = partial(matting_fit.train, RECIPE)

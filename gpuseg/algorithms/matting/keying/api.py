@@ -82,7 +82,7 @@ def key(
     choke : float
         Shrink the matte by this many pixels.
     despill : float
-        How much of the screen's hue to take out of the whole subject, from 0 to 1.
+        How much of the screen's spill to take out of the subject, from 0 to 1.
     width : int
         Pixels within this distance of an edge are solved. The default is 0.5% of the image's side.
     channel_axis, data_range, device : optional
