@@ -11,7 +11,7 @@ from gpuseg.imaging.inputs import find_channel_axis
 from gpuseg.io import data_arrays
 from gpuseg.io.coordinates import BANDS, COLUMNS, DEPTHS, ROWS, TIMES
 
-_WITH_BANDS = "image", "plate", "scores", "foreground", "background"
+_WITH_BANDS = "image", "frame", "plate", "scores", "foreground", "background"
 # These return no picture, whatever its shape.
 _TABLES = "means", "cut_graph", "cosine_affinity", "graph_eigenvectors", "affinity_matrix"
 # These fields of a result are pictures.
