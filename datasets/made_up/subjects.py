@@ -1,4 +1,4 @@
-"""Drawn subjects of kinds that the photographed ones lack: products, tresses, veils and whiskers.
+"""Drawn subjects of kinds that the photographed ones lack: products, tresses, veils and more.
 
 Each function returns a uint8 picture, its trimap and its true alpha, as those of `composites` do.
 """
@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from datasets.made_up import composites
-from datasets.made_up.composites import blurred, over_a_photograph, plain_colors, some_photograph
+from datasets.made_up.composites import blurred, over_a_photograph, plain_colors, sharp_photograph
 from datasets.made_up.scenes import field, log_uniform
 
 _FINE = 3  # Shapes are drawn so many times as large, and then averaged.
@@ -28,7 +28,7 @@ def _some_shape(rng):
 
 def _material(rng, shape, color):
     """Return this colour with a photograph's texture, which may be very faint."""
-    texture = some_photograph(rng, shape)
+    texture = sharp_photograph(rng, shape)
     texture = texture.mean(axis=-1, keepdims=True) if rng.random() < 0.5 else texture
     texture = texture - texture.mean(axis=(0, 1))
     return np.float32(color + log_uniform(rng, 0.06, 1) * texture).clip(0, 1)
@@ -89,8 +89,15 @@ def product(rng, name):
     color = _some_color(rng)
     ground = color * log_uniform(rng, 0.6, 1.7) if rng.random() < 0.6 else _some_color(rng)
     behind = _material(rng, shape, ground)
-    if rng.random() < 0.4:  # Its shadow.
-        shade = np.roll(blurred(alpha, rng.uniform(2, 7)), rng.integers(-12, 13, 2), (0, 1))
+    if (kind := rng.random()) < 0.35:  # Asphalt, gravel or cloth.
+        grit = log_uniform(rng, 0.08, 0.6) * field(rng, shape, log_uniform(rng, 0.5, 2))
+        behind = (behind * np.exp(np.float32(grit))[..., None]).clip(0, 1)
+    elif kind < 0.6:
+        behind = sharp_photograph(rng, shape)
+    elif kind < 0.8:
+        behind = blurred(behind, rng.uniform(1, 5))
+    if rng.random() < 0.5:  # Its shadow.
+        shade = np.roll(blurred(alpha, rng.uniform(2, 10)), rng.integers(-12, 13, 2), (0, 1))
         behind = behind * (1 - np.float32(rng.uniform(0.3, 0.9)) * shade[..., None])
     front = _material(rng, shape, color)
     if rng.random() < 0.4:  # A rim that is lit, or that turns away from the light.
@@ -133,3 +140,19 @@ def whiskered(rng, name):
     color = front if rng.random() < 0.4 else _some_color(rng) ** 0.5
     behind = plain_colors(rng, shape) if rng.random() < 0.6 else None
     return over_a_photograph(rng, *_joined(front, alpha, color, cover), 0.1, behind, 0.6)
+
+
+def mottled(rng, name):
+    """A firm edge in a grainy picture, with light and dark patches around the backdrop's colour."""
+    _, alpha = _body(rng, shape := _some_shape(rng))
+    alpha = (3 * alpha - 1).clip(0, 1)
+    color = 0.1 + 0.7 * _some_color(rng)
+    light = rng.uniform(0.8, 1.6) + rng.uniform(0.2, 0.9) * field(
+        rng, shape, log_uniform(rng, 4, 25)
+    )
+    front = (light.clip(0.05)[..., None] * color * np.exp(rng.normal(0, 0.08, 3))).clip(0, 1)
+    behind = color + log_uniform(rng, 0.01, 0.3) * (plain_colors(rng, shape) - 0.5)
+    picture = composites.shot(
+        rng, behind + alpha[..., None] * (front - behind), rng.uniform(0.005, 0.02)
+    )
+    return picture, composites.hugging(alpha, log_uniform(rng, 5, 25)), alpha

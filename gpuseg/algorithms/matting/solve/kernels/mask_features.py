@@ -4,8 +4,6 @@ Some of them say how far to trust it. Where a mask is exact, a colour line expla
 picture's own colours if it is sharp, and from blurred ones if it was enlarged.
 """
 
-import math
-
 import numpy as np
 
 from gpuseg.algorithms.matting.kernels.algebra import Color, axpy, dot, minus
@@ -34,6 +32,7 @@ from gpuseg.backend import (
     CudaFile,
     DeviceArray,
     HostArray,
+    arrays,
     constants_in,
     f32,
     inline,
@@ -71,6 +70,7 @@ def measure(backend: Backend, level: Level, rough: RoughMask, cells: DeviceArray
         measures=measures.reshape(-1),
         cost=256,
     )
+<<<<<<< HEAD
     return measures
 
 
@@ -79,6 +79,10 @@ def survey(backend: Backend, level: Level, rough: RoughMask, cells: DeviceArray)
     xp, measures = backend.xp, measure(backend, level, rough, cells)
     whole = xp.asarray(rough.totals[0]) if rough.totals else measures.sum(axis=0).sum(axis=0)
     sizes = np.float32([math.log2(rough.pixel_size), math.log2(rough.edge_width + _LEAST_WIDTH)])
+=======
+    whole = arrays.column_sums(backend, measures.reshape(1, -1, MEASURES))[0].astype(np.float32)
+    sizes = np.log2(np.array([rough.pixel_size, rough.edge_width + _LEAST_WIDTH], np.float32))
+>>>>>>> wt-screens
     near = smooth.gaussian(backend, measures, _NEAR_CELLS)
     return xp.concatenate([whole, xp.asarray(sizes), near.reshape(-1)])
 
