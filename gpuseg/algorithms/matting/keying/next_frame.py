@@ -17,8 +17,8 @@ from gpuseg.backend import Backend, DeviceArray, flatnonzero
 
 _STEPS = 12, 10, 20  # Of the refinement: on the finest level, on those between, and at the top.
 # A cell is still if its RMS change is within so many times the noise, or within so much: on the
-# finest level, and on the others, which only guide it.
-_STILL_IN_NOISES, _MIN_STILL = 3, (0.015, 0.02)
+# finest level, and on the others, whose errors each reach more pixels.
+_STILL_IN_NOISES, _MIN_STILL = 3, (0.015, 0.01)
 _MAX_BEND = 0.08  # As `triage` takes it, on the finest level. On the others, all detail counts.
 _TOP_IN_TOPS = 2  # The top level may be this many times `algorithm.TOP_PIXELS`.
 
@@ -43,7 +43,7 @@ class NextFrame(NamedTuple):
     def motion(self, level: Level, depth: int = 0) -> DeviceArray | None:
         if depth not in self.histories:
             return None
-        limit = max(_STILL_IN_NOISES * self.backdrop.noise, _MIN_STILL[depth > 0])
+        limit = max(_STILL_IN_NOISES * self.backdrop.noise / 2**depth, _MIN_STILL[depth > 0])
         return steadying.motion_since(self.backend, self.histories[depth].reference, level, limit)
 
     def solve(
