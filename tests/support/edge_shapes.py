@@ -168,9 +168,6 @@ def matting_calls(rng, shape):
     yield call("matting.layers", image, alpha, **last)
     yield call("matting.refine", image, alpha > 0.5, **last)
     yield call("matting.refine", image, alpha[::2, ::3], **last)
-    yield call("matting.refine", image, alpha > 0.5, **last)
-    yield call("matting.refine", image, alpha[::2, ::3], **last)
-    yield call("matting.layers", image, alpha, **last)
     yield call("matting.composite", image, alpha, image, **last)
     for name in ("mse", "sad"):
         yield call(f"metrics.{name}", alpha, alpha[::-1], trimap)

@@ -70,19 +70,17 @@ def measure(backend: Backend, level: Level, rough: RoughMask, cells: DeviceArray
         measures=measures.reshape(-1),
         cost=256,
     )
-<<<<<<< HEAD
     return measures
 
 
 def survey(backend: Backend, level: Level, rough: RoughMask, cells: DeviceArray) -> DeviceArray:
     """Return SURVEY_HEAD values for the level, and then the measures around every cell."""
     xp, measures = backend.xp, measure(backend, level, rough, cells)
-    whole = xp.asarray(rough.totals[0]) if rough.totals else measures.sum(axis=0).sum(axis=0)
-    sizes = np.float32([math.log2(rough.pixel_size), math.log2(rough.edge_width + _LEAST_WIDTH)])
-=======
-    whole = arrays.column_sums(backend, measures.reshape(1, -1, MEASURES))[0].astype(np.float32)
+    if rough.totals:
+        whole = xp.asarray(rough.totals[0])
+    else:
+        whole = arrays.column_sums(backend, measures.reshape(1, -1, MEASURES))[0].astype(np.float32)
     sizes = np.log2(np.array([rough.pixel_size, rough.edge_width + _LEAST_WIDTH], np.float32))
->>>>>>> wt-screens
     near = smooth.gaussian(backend, measures, _NEAR_CELLS)
     return xp.concatenate([whole, xp.asarray(sizes), near.reshape(-1)])
 
