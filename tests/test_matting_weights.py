@@ -17,7 +17,8 @@ SHAPE = 200, 240
 # The mean error of alpha, in 8-bit levels, on each sharp subject and each blurred one. A score that
 # falls counts too: a fault can help on a few pictures. A refit sets them anew.
 SCORES = {
-    "matte": (2.012, 1.534, 3.755, 1.076, 13.955, 3.101, 2.514, 4.426, 2.4, 20.112),
+    "mask": (2.583, 1.589, 5.619, 3.603, 11.88, 3.27, 5.774, 8.989, 6.918, 11.869),
+    "matte": (2.102, 1.591, 3.869, 1.06, 12.897, 3.069, 2.484, 4.143, 2.24, 17.441),
     "key": (0.408, 0.431, 1.475, 0.463, 9.845, 0.988, 1.11, 2.378, 1.449, 18.165),
 }
 TOLERANCE = 0.02

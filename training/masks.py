@@ -31,5 +31,6 @@ RECIPE = matting_fit.Recipe(
     case,
     passes=[(80, 600), (200, 1500), (400, 4000), (560, 7000)],
     resumed_passes=[(560, 6000)],
+    resumed_share=0.5,
 )
 train = partial(matting_fit.train, RECIPE)
