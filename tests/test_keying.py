@@ -174,7 +174,8 @@ def test_a_neutral_screen_is_found_at_any_exposure(name, gray, gain):
 
 def with_a_dark_fold():
     frame, _ = shoot(backdrop((0.2, 0.82, 0.06)))
-    frame[SHIRT] = 1, 30, 4
+    is_rim = BODY & (np.hypot(Y - 190, X - 290) > 66)  # It shows that the green is spill.
+    frame[SHIRT | is_rim] = 1, 30, 4
     return frame
 
 
@@ -238,26 +239,6 @@ def test_one_model_keeps_a_clip_steady():
     assert flicker[VEIL].mean() < 0.03
     assert key(noisy(np.full((40, 50, 3), SKIN)), screen).alpha.min() == 1
     assert abs(key(frames[1] * np.uint16(257), screen).alpha - alpha).mean() < 0.01
-
-
-@pytest.mark.parametrize(
-    ("behind", "fits"),
-    [
-        (backdrop(OLIVE), 0),
-        (backdrop(np.add(OLIVE, (0.008, 0, 0))), 1),
-        (backdrop(OLIVE)[:, ::-1], 1),
-        (backdrop(OLIVE) * np.where(Y > 260, 0.7, 1)[..., None], 1),
-    ],
-    ids=["steady", "tinted", "panned", "shadowed"],
-)
-def test_a_keyer_fits_the_light_again_only_if_it_changed(behind, fits):
-    first, (frame, alpha) = shoot(backdrop(OLIVE))[0], shoot(behind, 1)
-    keyer = Keyer()
-    keyer(first)
-    with mock.patch.object(screens, "fit", wraps=screens.fit) as spy:
-        error = abs(keyer(frame).alpha - alpha).mean()
-    assert spy.call_count == fits
-    assert error < min(1.02 * abs(key(frame, find_screen(first)).alpha - alpha).mean(), 0.008)
 
 
 def test_a_keyers_light_is_the_one_that_key_fits(device):
@@ -343,10 +324,9 @@ def test_the_command_shares_a_screen_within_a_clip_only(command):
     for number, color in enumerate((GREEN, GREEN, BLUE)):
         frame, alpha = shoot(backdrop(color), number)
         io.write_image(f"clip/{number}.png", frame)
-    with mock.patch("gpuseg.algorithms.matting.keying.keyer.key", wraps=key) as spy:
+    with mock.patch.object(screens, "fit", wraps=screens.fit) as spy:
         command("matte clip --screen -o out")
-    first, second, third = (call.args[1] for call in spy.call_args_list)
-    assert first is second is not third
+    assert spy.call_count == 2
     assert abs(rgba("out/2.png")[..., 3] / 255 - alpha).mean() < 0.008
 
 

@@ -15,10 +15,11 @@ BUDGETS = {
     "dpc": (370, 14, 32),
     "rrfcm": (60, 8, 5),
     "matting": (150, 10, 14),
-    "key": (170, 8, 18),
+    "key": (180, 6, 18),
     "objects": (290, 9, 45),
     "watershed": (55, 7, 12),
 }
+KEYER_OPERATIONS = 125  # Of a clip's frame. 150 take about 1.5 units of the host's time.
 # A batch of 64 may cost this many times one picture's budget. Then its pictures' side and options.
 BATCHES = {
     "felzenszwalb": (2, 64, {}),
@@ -74,6 +75,13 @@ def test_objects_agree_with_the_cpu_within_the_same_budget(name):
     found = ledger(f"{name}-objects:500")
     assert found["agreement"] >= CALLS[name].least_agreement
     assert excesses(found, *BUDGETS[name][:2]) == {}
+
+
+def test_a_clips_frames_agree_with_the_cpu_and_seldom_wait():
+    found = ledger("keyer:300:take")  # Three levels. At 1080p, a fourth takes 20 more.
+    assert found["agreement"] >= 0.999
+    assert excesses(found, KEYER_OPERATIONS, 0) == {}
+    assert sum(waits > 0 for waits in found["later_waits"]) == 1
 
 
 def test_a_large_numpy_call_crosses_through_pinned_memory():

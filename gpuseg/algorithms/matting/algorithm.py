@@ -67,11 +67,21 @@ REFINEMENT_STEPS = 12, 30, 40  # On the finest level, the next, and the others.
 _CLOSED_FORM_STEPS = 100
 
 
+class Shortcuts(NamedTuple):
+    """What spares work on one level of a clip's frame."""
+
+    steps: int  # Of each refinement.
+    palettes: DeviceArray | None  # An earlier frame's.
+    band: DeviceArray  # The cells around which this level or a finer one will read the moments.
+    alpha: DeviceArray  # In place of `trimap_alpha`, since some unknown cells are not listed.
+
+
 @dataclass(frozen=True)
 class Parameters:
     solver: Solver
     refine: bool
     backing: Backing | None = None  # In keying.
+    shortcuts: Shortcuts | None = None
 
 
 class Layers(NamedTuple):
@@ -139,7 +149,14 @@ def solve_layers(
     if given is None:
         check_room(backend, values, level, cells.size, parameters.refine)
     solution = solve_alpha(backend, level, cells, parameters, given=given)
-    alternation = solution.alternation
+    return layers_of(backend, solution, cells, values, bases)
+
+
+def layers_of(
+    backend: Backend, solution: Solution, cells: DeviceArray, values: DeviceArray, bases: HostArray
+) -> Layers:
+    """Solve for F and B in the `cells` of the finest level. `values` becomes the foreground."""
+    level, alternation = solution.level, solution.alternation
     pairs = None if alternation is None else alternation.pairs
     foreground, background = layers.separate(
         backend, level, cells, solution.moments, solution.alpha, pairs, values, bases
@@ -161,17 +178,35 @@ def solve_alpha(
 ) -> Solution:
     """Solve the unknown `cells` of `level`, which is `depth` halvings from the image."""
     # Ours: the coarser level first. Its sure pixels become samples, and its alpha the start.
-    coarser = _solve_coarser(backend, level, parameters, depth, given)
+    return solve_level(
+        backend,
+        level,
+        cells,
+        parameters,
+        depth,
+        _solve_coarser(backend, level, parameters, depth, given),
+    )
 
+
+def solve_level(
+    backend: Backend,
+    level: Level,
+    cells: DeviceArray,
+    parameters: Parameters,
+    depth: int,
+    coarser: Solution | None,
+) -> Solution:
+    """As `solve_alpha`, from the `coarser` level's solution. The pyramid's top has none."""
     # The clusters of each side, and their moments near each pixel.
     if coarser is None:
         start = _start_at_top(backend, level, cells, parameters, depth)
     else:
-        start = _start_from(backend, level, cells, coarser, depth)
+        start = _start_from(backend, level, cells, coarser, parameters, depth)
 
     # Each pixel's own estimate of alpha.
     targets, alternation = _estimate(backend, start, cells, coarser, parameters)
     steps = REFINEMENT_STEPS[-1 if coarser is None else min(depth, len(REFINEMENT_STEPS) - 1)]
+    steps = steps if parameters.shortcuts is None else parameters.shortcuts.steps
     del coarser  # Frees its planes before the refinement, which needs the most memory.
 
     # Ours: (L + P) alpha = P target, with P each target's confidence.
@@ -192,25 +227,35 @@ def _has_trimap_only(level: Level, parameters: Parameters) -> bool:
 def _start_at_top(
     backend: Backend, level: Level, cells: DeviceArray, parameters: Parameters, depth: int
 ) -> Solution:
-    colors, states = backend.all_to_host(level.color, level.state)  # Waits for the device.
-    palettes = backend.xp.asarray(find_palettes(colors, states))
-    is_scribbled = scribbles.are_scribbles(states) & _has_trimap_only(level, parameters)
+    steps, palettes, _, alpha = parameters.shortcuts or (_CLOSED_FORM_STEPS, None, None, None)
+    is_scribbled = np.zeros(level.pictures, bool)
+    if palettes is None:
+        colors, states = backend.all_to_host(level.color, level.state)  # Waits for the device.
+        palettes = backend.xp.asarray(find_palettes(colors, states))
+        is_scribbled = scribbles.are_scribbles(states) & _has_trimap_only(level, parameters)
     moments = local_moments(backend, level, palettes)
-    alpha = trimap_alpha(backend, level)
+    alpha = trimap_alpha(backend, level) if alpha is None else alpha
     if level.rough is not None:
         alpha = backend.xp.where(level.state == UNKNOWN, level.rough.planes, alpha)
     elif parameters.refine:  # Ours: closed-form matting places colours that no sample has.
-        alpha = refinement.refine(backend, level, cells, None, alpha, _CLOSED_FORM_STEPS)
+        alpha = refinement.refine(backend, level, cells, None, alpha, steps)
     return Solution(level, depth, alpha, moments, palettes, is_scribbled)
 
 
 def _start_from(
-    backend: Backend, level: Level, cells: DeviceArray, coarser: Solution, depth: int
+    backend: Backend,
+    level: Level,
+    cells: DeviceArray,
+    coarser: Solution,
+    parameters: Parameters,
+    depth: int,
 ) -> Solution:
-    only_for = None if depth else cells  # No finer level will read them.
+    only_for, alpha = None if depth else cells, None  # No finer level will read the moments.
+    if parameters.shortcuts is not None:
+        _, _, only_for, alpha = parameters.shortcuts
     above = coarser.level, coarser.alpha
     moments = local_moments(backend, level, coarser.palettes, *above, coarser.moments, only_for)
-    alpha = enlarged_alpha(backend, level, cells, *above)
+    alpha = enlarged_alpha(backend, level, cells, *above, alpha)
     return Solution(level, depth, alpha, moments, coarser.palettes, coarser.is_scribbled)
 
 
@@ -246,8 +291,8 @@ def _solve_coarser(
     """Return the next coarser level's solution. The pyramid ends at its top, or at `given`."""
     if given is None and level.height * level.width <= TOP_PIXELS:
         return None
-    if given is not None and given.depth <= depth + 1:
-        return given._replace(level=level.halved(backend))
     parent = level.halved(backend, keeps_unknown=not _has_trimap_only(level, parameters))
+    if given is not None and given.depth <= depth + 1:
+        return given._replace(level=parent)
     cells = parent.unknown_cells(backend)  # Waits now, while the device is nearly idle.
     return solve_alpha(backend, parent, cells, parameters, depth + 1, given)

@@ -64,6 +64,8 @@ class RoughMask(NamedTuple):
     planes: DeviceArray  # Float32 in 0..1. On a level, they are laid out as its states are.
     pixel_size: float  # The side of one of the mask's own pixels, in those of the planes.
     edge_width: float  # In the mask's own pixels. A hard mask's is 0.
+    # For part of a picture: the whole one's summed measures, on this level and the coarser ones.
+    totals: tuple[HostArray, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -150,12 +152,15 @@ class Level:
         planes[:, :, right] = planes[:, :, right - 1]
         return replace(self, rough=rough._replace(planes=planes))
 
-    def unknown_cells(self, backend: Backend) -> DeviceArray:
-        """Return the cells that hold an unknown pixel. This waits for the device."""
+    def unknown_cells(self, backend: Backend, waits: bool = True) -> DeviceArray:
+        """Return the cells that hold an unknown pixel. This `waits` for the device.
+
+        Otherwise the list there has room for all cells, and ends with -1.
+        """
         marks = backend.xp.empty(self.state.size // LANES, np.bool_)
         state = self.arguments["state"]
         backend.launch(mark_cells, marks.size, state=state, pitch=self.pitch, marks=marks, cost=4)
-        return flatnonzero(backend, marks)
+        return flatnonzero(backend, marks, None if waits else marks.size)
 
     def halved(self, backend: Backend, keeps_unknown: bool = False) -> Self:
         """Average 2x2. A pixel is on one side if a child is, and none is on the other.
@@ -177,11 +182,11 @@ class Level:
         )
         if self.rough is None:
             return parent
-        planes, pixel_size, edge_width = self.rough
+        planes, pixel_size, edge_width, totals = self.rough
         children = planes[:, MARGIN : MARGIN + 2 * height, MARGIN : MARGIN + 2 * width]
         pairs = children[:, ::2] + children[:, 1::2]
         means = (pairs[:, :, ::2] + pairs[:, :, 1::2]) / 4
-        return parent.with_rough(backend, RoughMask(means, pixel_size / 2, edge_width))
+        return parent.with_rough(backend, RoughMask(means, pixel_size / 2, edge_width, totals[1:]))
 
 
 def trimap_alpha(backend: Backend, level: Level) -> DeviceArray:
@@ -192,10 +197,15 @@ def trimap_alpha(backend: Backend, level: Level) -> DeviceArray:
 
 
 def enlarged_alpha(
-    backend: Backend, level: Level, cells: DeviceArray, parent: Level, parent_alpha: DeviceArray
+    backend: Backend,
+    level: Level,
+    cells: DeviceArray,
+    parent: Level,
+    parent_alpha: DeviceArray,
+    alpha: DeviceArray | None = None,
 ) -> DeviceArray:
-    """Return planes of alpha that are the parent's where it is unknown."""
-    alpha = trimap_alpha(backend, level)
+    """Return new planes, or `alpha`, with the parent's alpha in the `cells`' unknown pixels."""
+    alpha = trimap_alpha(backend, level) if alpha is None else alpha
     backend.launch(
         enlarge,
         cells.size,

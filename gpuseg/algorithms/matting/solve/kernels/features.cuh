@@ -128,6 +128,24 @@ __device__ inline void from_screen(float* inputs, Color pixel, Color behind, boo
     inputs[LOG_SCREEN_DISTANCE] = log2f(dot(ray.offset, ray.offset) + SQUARE_FLOOR);
     inputs[LOG_SCREEN_CHROMA] = log2f(dot(own, own) + MIN_CHROMA);
     inputs[LOG_CHROMA_ACROSS] = log2f(chroma.across + FLOOR);
+    float deficit = chroma_deficit(chroma, ray.light), lit = clamp(ray.light) + GAMUT_SLACK;
+    inputs[CHROMA_DEFICIT] = clamp(deficit);
+    inputs[RELATIVE_DEFICIT] = clamp(deficit / lit);
+    inputs[LOG_SCREEN_LIGHT] = log2f(lit);
+}
+
+__device__ inline void from_screen_samples(float* inputs, const Gaussian* clusters) {
+    Color mean = side_mean(clusters);
+    float square = dot(mean, mean) + SQUARE_FLOOR, whole = 0, along = 0;
+    for (int k = 0; k < CLUSTERS; ++k) {
+        const Symmetric& s = clusters[k].covariance;
+        Color step = minus(clusters[k].mean, mean);
+        float shared = dot(step, mean);
+        whole += clusters[k].weight * (s.rr + s.gg + s.bb + dot(step, step));
+        along += clusters[k].weight * (dot(mean, matvec(s, mean)) + shared * shared) / square;
+    }
+    inputs[LOG_SCREEN_SHADING] = log2f(fabsf(along) / square + SQUARE_FLOOR);
+    inputs[LOG_SCREEN_MOTTLE] = log2f(fabsf(whole - along) + SQUARE_FLOOR);
 }
 
 __device__ inline void take_logarithms(float* inputs) {

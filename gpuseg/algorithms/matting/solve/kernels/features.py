@@ -7,6 +7,7 @@ from gpuseg.algorithms.matting.kernels.color_difference import (
     NARROW_SLOPE,
     WIDE_SLOPE,
     along_and_across,
+    chroma_deficit,
     chroma_of,
     light_and_offset,
 )
@@ -182,6 +183,25 @@ def from_screen(inputs: HostArray, pixel: Color, behind: Color, has_plate: bool)
     put(inputs, row.LOG_SCREEN_DISTANCE, simd.log2(dot(offset, offset) + SQUARE_FLOOR))
     put(inputs, row.LOG_SCREEN_CHROMA, simd.log2(dot(chroma, chroma) + MIN_CHROMA))
     put(inputs, row.LOG_CHROMA_ACROSS, simd.log2(across + FLOOR))
+    deficit, lit = chroma_deficit(along, across, light), clamp(light) + GAMUT_SLACK
+    put(inputs, row.CHROMA_DEFICIT, clamp(deficit))
+    put(inputs, row.RELATIVE_DEFICIT, clamp(deficit / lit))
+    put(inputs, row.LOG_SCREEN_LIGHT, simd.log2(lit))
+
+
+@inline
+def from_screen_samples(inputs: HostArray, models: HostArray) -> None:
+    mean = side_mean(models, 0)
+    square = dot(mean, mean) + f32(SQUARE_FLOOR)
+    whole = along = f32(0)
+    for k in range(CLUSTERS):
+        s = models[4, k], models[5, k], models[6, k], models[7, k], models[8, k], models[9, k]
+        step = minus(mean_of(models, k), mean)
+        shared = dot(step, mean)
+        whole += models[0, k] * (s[0] + s[3] + s[5] + dot(step, step))
+        along += models[0, k] * (dot(mean, algebra.matvec(s, mean)) + shared * shared) / square
+    put(inputs, row.LOG_SCREEN_SHADING, simd.log2(splat(abs(along) / square + SQUARE_FLOOR)))
+    put(inputs, row.LOG_SCREEN_MOTTLE, simd.log2(splat(abs(whole - along) + SQUARE_FLOOR)))
 
 
 @inline

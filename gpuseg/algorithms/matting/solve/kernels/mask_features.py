@@ -57,8 +57,8 @@ MASK_CONSTANTS = constants_in(vars())  # What mask_features.cuh needs.
 _cuda = CudaFile(__file__, Geometry, HYPOTHESIS_CONSTANTS, FEATURE_CONSTANTS, MASK_CONSTANTS)
 
 
-def survey(backend: Backend, level: Level, rough: RoughMask, cells: DeviceArray) -> DeviceArray:
-    """Return SURVEY_HEAD values for the level, and then the measures around every cell."""
+def measure(backend: Backend, level: Level, rough: RoughMask, cells: DeviceArray) -> DeviceArray:
+    """Return the measures of the level's rows and columns of cells, which are 0 but in `cells`."""
     xp = backend.xp
     measures = xp.zeros((level.state.shape[1] // CELL, level.pitch // CELL, MEASURES), np.float32)
     backend.launch(
@@ -70,7 +70,16 @@ def survey(backend: Backend, level: Level, rough: RoughMask, cells: DeviceArray)
         measures=measures.reshape(-1),
         cost=256,
     )
-    whole = arrays.column_sums(backend, measures.reshape(1, -1, MEASURES))[0].astype(np.float32)
+    return measures
+
+
+def survey(backend: Backend, level: Level, rough: RoughMask, cells: DeviceArray) -> DeviceArray:
+    """Return SURVEY_HEAD values for the level, and then the measures around every cell."""
+    xp, measures = backend.xp, measure(backend, level, rough, cells)
+    if rough.totals:
+        whole = xp.asarray(rough.totals[0])
+    else:
+        whole = arrays.column_sums(backend, measures.reshape(1, -1, MEASURES))[0].astype(np.float32)
     sizes = np.log2(np.array([rough.pixel_size, rough.edge_width + _LEAST_WIDTH], np.float32))
     near = smooth.gaussian(backend, measures, _NEAR_CELLS)
     return xp.concatenate([whole, xp.asarray(sizes), near.reshape(-1)])

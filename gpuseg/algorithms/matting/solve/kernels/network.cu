@@ -37,9 +37,11 @@ __global__ void predict_targets(i64 count, const int* cells, const float* color,
                                 const bool* is_scribbled, const float* screen, const float* plate,
                                 const float* mask, const float* surveyed, const float* weights,
                                 float* alpha, float* estimates, bool* is_active, float* record) {
-    // Threads beyond the last cell repeat it and write nothing, as a warp's sums need them all.
-    bool is_real = lane_item() < count;
-    int cell = cells[min(lane_item(), count - 1)], pitch = level.pitch;
+    // Threads beyond the last cell repeat their block's first and write nothing, as a warp's sums need them all.
+    int first_cell = cells[(i64)blockIdx.x * (BLOCK / LANES)];
+    if (first_cell < 0) return;  // The whole block does.
+    bool is_real = lane_item() < count && cells[lane_item()] >= 0;
+    int cell = is_real ? cells[lane_item()] : first_cell, pitch = level.pitch;
     Models models = fit_models(moments, level, cell, 1);
     i64 at = own_pixel(cell, pitch);
     Color pixel = color_at(color, level.plane, at);
@@ -90,6 +92,7 @@ __global__ void predict_targets(i64 count, const int* cells, const float* color,
     for (int i = 0; i < MATTE_INPUTS && recorded; ++i) recorded[i * LANES] = inputs[i];
     if (screen) {
         from_screen(inputs, pixel, behind, plate);
+        from_screen_samples(inputs, models.clusters);
         add_layer<KEY_INPUTS - MATTE_INPUTS>(weights + (i64)MATTE_INPUTS * FIRST, FIRST, inputs + MATTE_INPUTS, first);
 #pragma unroll
         for (int i = MATTE_INPUTS; i < KEY_INPUTS && recorded; ++i) recorded[i * LANES] = inputs[i];
