@@ -17,9 +17,9 @@ SHAPE = 200, 240
 # The mean error of alpha, in 8-bit levels, on each sharp subject and each blurred one. A score that
 # falls counts too: a fault can help on a few pictures. A refit sets them anew.
 SCORES = {
-    "key": (0.498, 0.406, 1.516, 0.536, 8.098, 1.861, 1.143, 2.939, 1.611, 16.714),
     "mask": (2.583, 1.589, 5.619, 3.603, 11.88, 3.27, 5.774, 8.989, 6.918, 11.869),
     "matte": (2.102, 1.591, 3.869, 1.06, 12.897, 3.069, 2.484, 4.143, 2.24, 17.441),
+    "key": (0.498, 0.406, 1.516, 0.536, 8.098, 1.861, 1.143, 2.939, 1.611, 16.714),
 }
 TOLERANCE = 0.02
 
