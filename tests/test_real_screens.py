@@ -120,3 +120,10 @@ def test_an_unevenly_lit_wall_of_any_hue_is_found(order):
     subject = photos.photo("astronaut")[30:270, 45:405] / 255
     alpha = key(frame_of(before(wall[..., order], subject))).alpha
     assert abs(alpha - BODY).mean() < 0.02
+
+
+def test_a_brick_wall_is_no_screen_unless_it_is_named():
+    wall = np.uint8(photos.photo("brick")[..., None] * np.array([1.2, 0.96, 0.82]))
+    with pytest.raises(ValueError, match="found no"):
+        key(wall)
+    assert np.median(key(wall, (0.5, 0.4, 0.34)).alpha) == 0

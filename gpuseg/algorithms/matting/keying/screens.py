@@ -31,6 +31,7 @@ _MIN_SHARE = 0.03
 _MIN_UNUSUAL_SHARES = 0.2, 0.5  # Of the picture and of its border, for other hues.
 _MAX_UNUSUAL_ANGLE = math.radians(2.5)  # The median. Wood and skin vary more,
 _MAX_UNUSUAL_STEP = 0.025  # and are rougher: the median step between samples, in their brightness.
+_MIN_ROUGH_SATURATION = 0.45  # Creased cloth is rough too, but more vivid than brick or sand.
 
 # The least light, against that around it, at which a pixel may still be screen: by saturation.
 NEUTRAL_DARKEST = 0.85
@@ -138,6 +139,7 @@ def find_color(samples: HostArray, hint: HostArray | None) -> HostArray | None:
     if hint is None and not _is_usual(_hue(color)):
         shares = is_member.mean(), is_member[is_border].mean()
         is_even = np.median(angles[is_member]) < _MAX_UNUSUAL_ANGLE
+        is_even = is_even and _saturation(color) > _MIN_ROUGH_SATURATION
         is_even = is_even or np.median(_roughness(grid).ravel()[is_member]) < _MAX_UNUSUAL_STEP
         is_found = is_even and np.greater_equal(shares, _MIN_UNUSUAL_SHARES).all()
     return color if is_found else None
