@@ -7,7 +7,7 @@ from PIL import Image
 
 import gpuseg
 from datasets import photos
-from gpuseg.matting import trimap_from_mask
+from gpuseg.matting import refine, trimap_from_mask
 from tests.support import gates
 
 PHOTO = photos.crop(48, 56)
@@ -112,7 +112,7 @@ def test_the_command_reads_a_cut_outs_alpha(command, option, forms, suffix):
     Image.fromarray(PHOTO).save("photo.png")
     Image.fromarray(forms["a cut-out"]).save(f"given.{suffix}", lossless=True)
     command(f"matte photo.png --{option} given.{suffix} -o out.png")
-    expected = alpha_of(TRIMAP if option == "trimap" else trimap_from_mask(SUBJECT))
+    expected = alpha_of(TRIMAP) if option == "trimap" else refine(PHOTO, SUBJECT).alpha
     assert abs(np.asarray(Image.open("out.png"))[..., 3] - 255 * expected).max() <= 0.51
 
 

@@ -392,6 +392,12 @@ def test_composite(device):
         composite(front, alpha, np.zeros((2, 6, 3)), device=device)
 
 
+@pytest.mark.xfail(strict=True, reason="the mask's network keeps some of the mask's excess")
+def test_a_wide_band_mends_a_mask_that_is_too_large():
+    image, alpha, _ = mattes.before_a_screen((0.2, 0.8, 0.3), 100)
+    assert abs(gpuseg.matting.refine(image, alpha > 0.3, width=8).alpha - alpha).mean() < 0.02
+
+
 @pytest.mark.parametrize(
     "guide", ["--trimap trimap.png", "--mask mask.png --width 8", "--screen --width 6"]
 )
@@ -400,7 +406,7 @@ def test_the_command_writes_a_cut_out(command, guide):
     for name, picture in (
         ("in", image),
         ("trimap", mattes.trimap_of(alpha, 2)),
-        ("mask", alpha > 0.3),
+        ("mask", alpha > 0.5),
     ):
         io.write_image(f"{name}.png", picture)
     command(f"matte in.png {guide} -o out.png")

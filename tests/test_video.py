@@ -9,6 +9,7 @@ import sys
 import time
 import tracemalloc
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -242,7 +243,9 @@ def test_a_stopped_command_leaves_the_old_file(stop):
     film("in.mkv", [shot()] * 600)
     Path("out.mov").write_text("old")
     line = [sys.executable, "-m", "gpuseg", "matte", "in.mkv", "--screen", "-o", "out.mov"]
-    with subprocess.Popen(line, env=processes.environment(), stderr=subprocess.PIPE) as process:
+    heeds = partial(signal.signal, stop, signal.SIG_DFL)  # A background job inherits no Ctrl-C.
+    options = {"env": processes.environment(), "stderr": subprocess.PIPE, "preexec_fn": heeds}
+    with subprocess.Popen(line, **options) as process:
         while process.poll() is None and not any(Path().glob(".gpuseg-*/new.mov")):
             time.sleep(0.005)
         process.send_signal(stop)
