@@ -112,7 +112,8 @@ def test_the_command_reads_a_cut_outs_alpha(command, option, forms, suffix):
     Image.fromarray(PHOTO).save("photo.png")
     Image.fromarray(forms["a cut-out"]).save(f"given.{suffix}", lossless=True)
     command(f"matte photo.png --{option} given.{suffix} -o out.png")
-    expected = alpha_of(TRIMAP) if option == "trimap" else refine(PHOTO, SUBJECT).alpha
+    given = forms["a cut-out"][..., 3]
+    expected = alpha_of(TRIMAP) if option == "trimap" else refine(PHOTO, given).alpha
     assert abs(np.asarray(Image.open("out.png"))[..., 3] - 255 * expected).max() <= 0.51
 
 
