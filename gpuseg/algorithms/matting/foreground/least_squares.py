@@ -15,6 +15,7 @@ import numpy as np
 
 from gpuseg.algorithms.matting.kernels.algebra import TINY, in_gamut
 from gpuseg.algorithms.matting.kernels.copies import copied
+from gpuseg.algorithms.matting.kernels.levels import second_parent
 from gpuseg.backend import (
     Backend,
     CudaFile,
@@ -151,14 +152,9 @@ def _dot(one: Four, other: Four) -> float:
 
 
 @inline
-def _parents(i: int, length: int) -> tuple[int, int]:
-    """Return the nearest coarser pixel along an axis, and the next nearest."""
-    return min(i >> 1, length - 1), min(max((i >> 1) + 2 * (i & 1) - 1, 0), length - 1)
-
-
-@inline
 def _enlarged(coarser: HostArray, small: Shape, plane: int, y: int, x: int) -> float:
-    (near, far), (left, right) = _parents(y, small.height), _parents(x, small.width)
+    near, far = min(y >> 1, small.height - 1), second_parent(y, small.height)
+    left, right = min(x >> 1, small.width - 1), second_parent(x, small.width)
     one, other = (
         (plane * small.height + near) * small.width,
         (plane * small.height + far) * small.width,

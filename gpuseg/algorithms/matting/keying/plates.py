@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from gpuseg.algorithms.matting.kernels.levels import Level
 from gpuseg.algorithms.matting.keying.kernels.plate_warp import warped
+from gpuseg.algorithms.matting.keying.screens import length_of
 from gpuseg.backend import Backend, DeviceArray, HostArray
 
 _PIXELS = 10_000, 600_000  # Of the levels that are compared.
@@ -64,7 +65,7 @@ def matched(
         mapping = _on_level(found, 1 / scale)
     tones = _tones(own, empty, found)
     costs = [
-        np.median(_lengths(_at(own, points) - _toned(_at(empty, _mapped(each, points)), tones)))
+        np.median(length_of(_at(own, points) - _toned(_at(empty, _mapped(each, points)), tones)))
         for each in (found, _NO_MAP)
     ]
     if not costs[0] < _MAX_COST * costs[1]:
@@ -109,13 +110,9 @@ def _toned(colors: HostArray, tones: HostArray) -> HostArray:
     return np.asarray(colors * tones[0] + tones[1])
 
 
-def _lengths(colors: HostArray) -> HostArray:
-    return np.asarray(np.sqrt(np.einsum("nc,nc->n", colors, colors)))
-
-
 def _weights(residuals: HostArray, allowances: HostArray) -> HostArray:
     """Return Geman and McClure's weights. The subject may cover over half of the points."""
-    lengths = _lengths(residuals)
+    lengths = length_of(residuals)
     limits = 3 * np.quantile(lengths, 0.25) + _MIN_RESIDUAL + allowances
     return np.asarray((1 + (lengths / limits) ** 2) ** -2)
 
@@ -164,7 +161,7 @@ def _aligned(
     places = np.vstack([points / side - 0.5, np.ones(points.shape[1])])
     rows = np.einsum("inc,jn->ncij", tones[0] * slopes / 2, places).reshape(-1, 3, 6)
     rows = np.einsum("nci,ki->nck", rows, _MOVES[:freedoms])
-    allowances = _lengths(np.hstack(slopes))  # What an error of two pixels would leave.
+    allowances = length_of(np.hstack(slopes))  # What an error of two pixels would leave.
     wanted, to_places = _toned(_at(plate, points), tones), np.diag([1 / side, 1 / side, 1])
     to_places[:2, 2] = -0.5
     for _ in range(_STEPS):
@@ -183,8 +180,8 @@ def _tones(shot: HostArray, plate: HostArray, mapping: HostArray) -> HostArray:
     """Return each band's gain, then its offset."""
     points = _scattered(shot, 2 * _POINTS)
     own, empty = _at(shot, points), _at(plate, _mapped(mapping, points))
-    lengths = _lengths(own) + _MIN_RESIDUAL, _lengths(empty) + _MIN_RESIDUAL
-    angles = _lengths(own / lengths[0][:, None] - empty / lengths[1][:, None])
+    lengths = length_of(own) + _MIN_RESIDUAL, length_of(empty) + _MIN_RESIDUAL
+    angles = length_of(own / lengths[0][:, None] - empty / lengths[1][:, None])
     down, across = points / np.array(shot.shape[1:])[:, None]
     is_border = (down < _BORDER) | (abs(across - 0.5) > 0.5 - _BORDER)
     agrees = abs(np.log(lengths[0] / lengths[1]) - np.log(_GAINS)[:, None]) < _SAME_GAIN
@@ -202,7 +199,7 @@ def _tones(shot: HostArray, plate: HostArray, mapping: HostArray) -> HostArray:
         gains = (xy + _GAINS[best] * _MIN_RESIDUAL**2 - x * y / (1 + _OFFSET_RIDGE)) / spread
         tones = np.array([gains, (y - gains * x) / (1 + _OFFSET_RIDGE)])
         residuals = own - _toned(empty, tones)
-        limit = 3 * np.median(_lengths(residuals[agrees[best]])) + _MIN_RESIDUAL
-        weights = (1 + (_lengths(residuals) / limit) ** 2) ** -2
-    is_worthwhile = np.median(_lengths(_toned(empty, tones) - empty)) > _MIN_RESIDUAL
+        limit = 3 * np.median(length_of(residuals[agrees[best]])) + _MIN_RESIDUAL
+        weights = (1 + (length_of(residuals) / limit) ** 2) ** -2
+    is_worthwhile = np.median(length_of(_toned(empty, tones) - empty)) > _MIN_RESIDUAL
     return tones if is_worthwhile else _NO_TONES

@@ -71,11 +71,11 @@ class Light(NamedTuple):
         if colors.shape != self.colors.shape or not self.is_screen.any():
             return False
         steps = colors - self.colors
-        has_changed = _length(steps) > max(_CHANGE_LIMIT[0] * mottle, _CHANGE_LIMIT[1])
-        matters = self.is_screen | (_length(colors - self.field) < _UNCOVERED)
+        has_changed = length_of(steps) > max(_CHANGE_LIMIT[0] * mottle, _CHANGE_LIMIT[1])
+        matters = self.is_screen | (length_of(colors - self.field) < _UNCOVERED)
         if (has_changed & matters).sum() > _MAX_CHANGED * self.is_screen.sum():
             return False
-        return bool(_length(steps[self.is_screen & ~has_changed].mean(axis=0)) < _MAX_DRIFT)
+        return bool(length_of(steps[self.is_screen & ~has_changed].mean(axis=0)) < _MAX_DRIFT)
 
 
 @lru_cache
@@ -132,7 +132,7 @@ def find_color(samples: HostArray, hint: HostArray | None) -> HostArray | None:
     rays = colors / _DARK / 10 if is_neutral else _unit(colors)  # Greys differ only in brightness.
     squares = sum(np.square(band[candidates, None] - band[voters]) for band in rays.T)
     votes = (weights / (1 + squares / _VOTE_ANGLE**2) ** 2).sum(axis=1)
-    angles = _length(rays - rays[candidates[np.argmax(votes * odds[candidates])]])
+    angles = length_of(rays - rays[candidates[np.argmax(votes * odds[candidates])]])
     is_member = (angles < _MEMBER_ANGLE) & (odds > 0)
     color = np.median(colors[is_member], axis=0)
     is_found = is_member.mean() >= _MIN_SHARE
@@ -150,7 +150,7 @@ def fit(backend: Backend, values: DeviceArray, color: HostArray, usual: DeviceAr
     _, height, width, _ = values.shape
     lines = _sample_lines(height, width)
     least = darkest(color)
-    widest = float(np.clip(_CONE_OF_GRAY * _length(_unit(color) - 3**-0.5), *_CONE))
+    widest = float(np.clip(_CONE_OF_GRAY * length_of(_unit(color) - 3**-0.5), *_CONE))
     # Only a neutral screen is followed in brightness: black clothes lit by it must stay out.
     limits = screen_field.Limits(widest, least**1.2, least**-2, least > _DARKEST[1][1])
     samples = screen_field.Samples.from_picture(backend, values, *lines, usual, limits)
@@ -173,11 +173,11 @@ def measure_noise(
     field, sums = backend.all_to_host(found.field, found.sums)
     ray = _unit(field[:, :, None] if plate is None else plate)
     offsets = samples - np.einsum("...c,...c", samples, ray)[..., None] * ray
-    of_means = _length(offsets.mean(axis=2))
-    is_screen = (sums[..., 3] > 0) & (of_means <= found.widest * _length(field))
+    of_means = length_of(offsets.mean(axis=2))
+    is_screen = (sums[..., 3] > 0) & (of_means <= found.widest * length_of(field))
     if not is_screen.any():
         return 0, 0
-    return float(np.median(_length(offsets[is_screen]))), float(np.median(of_means[is_screen]))
+    return float(np.median(length_of(offsets[is_screen]))), float(np.median(of_means[is_screen]))
 
 
 def darkest(color: HostArray) -> float:
@@ -208,18 +208,18 @@ _blurred = Stage(cpu=_blur_on_cpu, cuda=_blur_on_cuda)
 def _roughness(colors: HostArray) -> HostArray:
     """Return the greater step from the sample above and the one before, against the brightness."""
     padded = np.pad(colors, ((1, 0), (1, 0), (0, 0)), "edge")
-    steps = np.maximum(_length(colors - padded[:-1, 1:]), _length(colors - padded[1:, :-1]))
-    return np.asarray(steps / (_length(colors) + _DARK))
+    steps = np.maximum(length_of(colors - padded[:-1, 1:]), length_of(colors - padded[1:, :-1]))
+    return np.asarray(steps / (length_of(colors) + _DARK))
 
 
-def _length(colors: HostArray) -> HostArray:
+def length_of(colors: HostArray) -> HostArray:
     return np.asarray(np.sqrt(np.einsum("...c,...c", colors, colors)))
 
 
 def _unit(colors: HostArray) -> HostArray:
     """Black counts as grey."""
     lifted = colors + np.float32(screen_field.LIFT)
-    return np.asarray(lifted / (_length(lifted)[..., None] + np.float32(1e-9)))
+    return np.asarray(lifted / (length_of(lifted)[..., None] + np.float32(1e-9)))
 
 
 def _saturation(colors: HostArray) -> HostArray:

@@ -11,6 +11,7 @@ from gpuseg.algorithms.matting.kernels.color_difference import Backing
 from gpuseg.algorithms.matting.keying import screens
 from gpuseg.algorithms.matting.keying.backdrop import Backdrop
 from gpuseg.algorithms.matting.keying.kernels import screen_vote
+from gpuseg.algorithms.matting.keying.screens import length_of
 from gpuseg.backend import Backend, DeviceArray, HostArray
 
 # At a cut, samples jump by so much, and so large a share of the screen's or the subject's do.
@@ -36,10 +37,10 @@ class Take(NamedTuple):
     def is_cut(self, samples: HostArray, is_next: bool) -> bool:
         """Return whether a frame shows another screen or, if it `is_next`, another subject."""
         colors, (field, _, is_screen) = screens.mean_colors(samples), self.light
-        jumps = _distances(colors, self.colors)
+        jumps = length_of(colors - self.colors)
         if (jumps[is_screen] > _SCREEN_JUMP).sum() > _JUMPED * is_screen.sum():
             return True
-        from_screen = np.maximum(_distances(colors, field), _distances(self.colors, field))
+        from_screen = np.maximum(length_of(colors - field), length_of(self.colors - field))
         share = max(float(np.mean(from_screen > _SUBJECT_JUMP)), _MIN_SUBJECT)
         return is_next and bool(np.mean(jumps > _SUBJECT_JUMP) > _JUMPED * share)
 
@@ -55,7 +56,7 @@ class Take(NamedTuple):
                 backend, self._refitted(backend, values, backdrop.backing.color), samples
             )
         color = screens.find_color(samples, backdrop.color)
-        if color is None or _distances(color, backdrop.color) >= _SAME_SCREEN:
+        if color is None or length_of(color - backdrop.color) >= _SAME_SCREEN:
             return None
         usual = backend.xp.asarray(color, np.float32)
         fit = screens.fit(backend, values, color, usual)
@@ -74,8 +75,3 @@ class Take(NamedTuple):
     def _refitted(self, backend: Backend, values: DeviceArray, usual: DeviceArray) -> Backdrop:
         fit = screens.fit(backend, values, self.backdrop.color, usual)
         return self.backdrop._replace(backing=Backing(usual, fit.field, None), fit=fit)
-
-
-def _distances(colors: HostArray, others: HostArray) -> HostArray:
-    steps = colors - others
-    return np.asarray(np.sqrt(np.einsum("...c,...c", steps, steps)))
