@@ -108,7 +108,8 @@ METHODS = {
     ),
 }
 _SCREEN = gpuseg.matting.Screen((0.1, 0.6, 0.17), 0.003, 0.002)
-CALLS = METHODS | {  # With those whose batches share no launches.
+CALLS = METHODS | {  # With those that the sweeps leave out.
+    "slic": Method("slic", "Slic", (600,), picture, None, _equal_share, 1),
     "watershed": Method("watershed", "Watershed", (), seeded, None, _equal_share, 1),
     "objects": Method("objects", "Objects", (), lambda n: [tissue(n)], None, _covering, 0.99),
     "key": Method("matting.key", "", (_SCREEN,), shot, "alpha", _mean_closeness, 0.9999),

@@ -11,6 +11,7 @@ from .algorithms.fuzzy.api import fuzzy_cmeans as fuzzy_cmeans
 from .algorithms.matting.api import bayesian_matting as bayesian_matting
 from .algorithms.ncut.api import normalized_cut as normalized_cut
 from .algorithms.objects.api import objects as objects
+from .algorithms.slic.api import slic as slic
 from .algorithms.watershed.api import watershed as watershed
 from .backend.device import release_memory as release_memory
 from .estimating import estimate_range as estimate_range

@@ -9,7 +9,7 @@ from gpuseg.backend.cpu import CHUNK_COST
 from gpuseg.imaging.grid import Grid
 
 
-class _Runs(NamedTuple):
+class Runs(NamedTuple):
     firsts: HostArray  # Each row's first run, and then their number.
     ends: HostArray  # The column past each run's last.
     ids: HostArray
@@ -17,12 +17,18 @@ class _Runs(NamedTuple):
 
 
 def label(backend: CpuBackend, ids: HostArray, grid: Grid, start_label: int = 0) -> HostArray:
+    runs = find(backend, ids, grid, start_label)
+    return paint(backend, runs, backend.xp.empty(ids.shape, np.int32))
+
+
+def find(backend: CpuBackend, ids: HostArray, grid: Grid, start_label: int = 0) -> Runs:
+    """Return the runs, whose `ids` are their components' labels."""
     _, height, width = grid.shape
     rows = ids.reshape(-1, width)
     firsts = np.zeros(len(rows) + 1, np.int64)
     backend.run_parallel(_count_runs, len(rows), rows, firsts, cost=width)
     count = firsts.cumsum(out=firsts)[-1]
-    runs = _Runs(firsts, *(np.empty(count, dtype) for dtype in (np.int32, np.int32, np.uint32)))
+    runs = Runs(firsts, *(np.empty(count, dtype) for dtype in (np.int32, np.int32, np.uint32)))
     # The earlier rows that a row touches: how far back in z and y, and whether diagonally.
     reaches = {(dz, dy): abs(dx) for dz, dy, dx in grid.offsets.tolist() if dz or dy}
     links = np.array([(*way, reach) for way, reach in reaches.items()], np.int64)
@@ -36,9 +42,14 @@ def label(backend: CpuBackend, ids: HostArray, grid: Grid, start_label: int = 0)
     backend.map(in_strip, range(0, len(rows), strip))
     backend.run_serial(_unite_rows, len(rows), strip, False, height, links, runs, cost=width)
     _number(runs, start_label)
-    labels: HostArray = backend.xp.empty(rows.shape, np.int32)
-    backend.run_parallel(_paint, len(rows), runs, labels, cost=width)
-    return labels.reshape(ids.shape)
+    return runs
+
+
+def paint(backend: CpuBackend, runs: Runs, labels: HostArray) -> HostArray:
+    """Fill the contiguous `labels` with the runs' `ids`, and return them."""
+    rows = labels.reshape(len(runs.firsts) - 1, -1)
+    backend.run_parallel(_paint, len(rows), runs, rows, cost=rows.shape[1])
+    return labels
 
 
 @jit
@@ -51,7 +62,7 @@ def _count_runs(start: int, stop: int, rows: HostArray, firsts: HostArray) -> No
 
 
 @jit
-def _list_runs(start: int, stop: int, rows: HostArray, runs: _Runs) -> None:
+def _list_runs(start: int, stop: int, rows: HostArray, runs: Runs) -> None:
     ends = runs.ends
     for row in range(start, stop):
         left, right, run = rows[row], rows[row, 1:], u64(runs.firsts[row])
@@ -77,7 +88,7 @@ def _unite(parent: HostArray, a: int, b: int) -> None:
 
 @jit
 def _unite_rows(
-    start: int, stop: int, strip: int, is_within: bool, height: int, links: HostArray, runs: _Runs
+    start: int, stop: int, strip: int, is_within: bool, height: int, links: HostArray, runs: Runs
 ) -> None:
     """Unite the pairs of rows that lie within one strip, or else the others."""
     firsts, ends, ids, parent = runs
@@ -102,7 +113,7 @@ def _unite_rows(
 
 
 @jit
-def _number(runs: _Runs, start_label: int) -> None:
+def _number(runs: Runs, start_label: int) -> None:
     """Replace each run's id by its label."""
     ids, parent, label = runs.ids, runs.parent, start_label
     for run in range(u64(len(ids))):
@@ -112,7 +123,7 @@ def _number(runs: _Runs, start_label: int) -> None:
 
 
 @jit
-def _paint(start: int, stop: int, runs: _Runs, labels: HostArray) -> None:
+def _paint(start: int, stop: int, runs: Runs, labels: HostArray) -> None:
     for row in range(start, stop):
         line, run = labels[row], u64(runs.firsts[row])
         line[:] = 0

@@ -11,6 +11,7 @@ from gpuseg.torch.modules import (
     Felzenszwalb,
     FuzzyCMeans,
     NormalizedCut,
+    Slic,
     Watershed,
     modules_for_other_methods,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "MatteBatch",
     "NormalizedCut",
     "RegionGraph",
+    "Slic",
     "Watershed",
     "pool",
     "region_graph",

@@ -43,6 +43,22 @@ class _Segmenter(MethodModule):
         return batching.stack(self._for_each(images, mask=mask))
 
 
+class Slic(_Segmenter):
+    """`gpuseg.slic` over a batch of pictures or volumes."""
+
+    _method = gpuseg.slic
+
+    @parameters_of(gpuseg.slic)
+    def __init__(self, *args: Any, **keywords: Any) -> None:
+        super().__init__(*args, **keywords)
+
+    def _segment(self, images: Tensor, mask: Tensor | None) -> Tensor:
+        if not self._shares_launches(images):
+            return super()._segment(images, mask)
+        masks = batching.validate_planes(images, mask, "mask")
+        return stacked.slic(images, masks, **self._options)
+
+
 class Felzenszwalb(_Segmenter):
     """`gpuseg.felzenszwalb` over a batch of pictures or volumes."""
 

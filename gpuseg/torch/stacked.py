@@ -50,6 +50,30 @@ def felzenszwalb(
         return _in_order(groups, parts)
 
 
+def slic(
+    images: Tensor,
+    masks: Tensor | None,
+    data_range: DataRange,
+    start_label: int,
+    device: Device,
+    **own: Any,
+) -> Tensor:
+    from gpuseg.algorithms.slic import algorithm
+
+    settings = algorithm.Parameters(**own)
+    start_label = validation.first_label(start_label, math.prod(images.shape[2:]))
+    groups = []
+    parts = []
+    with device_context(images, device) as context:
+        slabs = _slabs(context, images, masks, data_range, "contrast", settings.footprint)
+        for numbers, stack in chain.from_iterable(slabs):
+            groups.append(numbers)
+            labels = algorithm.segment(context.backend, stack, settings, start_label)
+            parts.append(context.from_backend(labels))
+            del labels
+        return _in_order(groups, parts)
+
+
 def hierarchy(
     images: Tensor,
     settings: Settings,

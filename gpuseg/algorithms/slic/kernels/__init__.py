@@ -1,0 +1,1 @@
+"""The hot loops: colour conversion, the two steps of k-means, and connectivity."""

@@ -1,0 +1,183 @@
+"""SLIC in chunks, with exactly the labels of the whole image.
+
+In each iteration the tiles add up their pixels for the centres near them. Then each lists its
+pieces, and those of all the tiles are joined as one graph.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from scipy import sparse
+
+from gpuseg.algorithms.slic import algorithm
+from gpuseg.algorithms.slic.algorithm import Parameters
+from gpuseg.algorithms.slic.kernels.clusters import COLOR
+from gpuseg.algorithms.slic.kernels.pieces import Pieces, find_pieces, join_pieces
+from gpuseg.algorithms.slic.lattice import Lattice
+from gpuseg.backend import Backend, CpuBackend, Device, HostArray, InputArray
+from gpuseg.chunked.spill import SpilledArray
+from gpuseg.chunked.stitching import label_tiles, number_tile, stitch_labels
+from gpuseg.chunked.tasks import compute, persist
+from gpuseg.chunked.tiled_image import TiledImage
+from gpuseg.chunked.tiles import Tiling
+from gpuseg.imaging import smooth
+from gpuseg.imaging.boxes import Tile, box_shape
+from gpuseg.imaging.inputs import ChannelAxis, Image
+from gpuseg.imaging.ranges import DataRange
+from gpuseg.imaging.stacks import Stack
+from gpuseg.parameters import validation
+from gpuseg.segments import runs
+
+
+class _Clustering(NamedTuple):
+    parameters: Parameters
+    lattice: Lattice
+    weights: HostArray
+
+
+class _TileGraph(NamedTuple):
+    pieces: Pieces
+    firsts: HostArray  # Each piece's first flat position in the image.
+    faces: list[HostArray]  # For each axis, the pieces in the first layer and in the last.
+
+
+def slic(
+    image: da.Array,
+    mask: InputArray | None,
+    channel_axis: ChannelAxis,
+    data_range: DataRange,
+    start_label: int,
+    device: Device,
+    **own: Any,
+) -> da.Array:
+    parameters = Parameters(**own)
+    validation.first_label(start_label, 1)
+    tiled = TiledImage.from_array(image, channel_axis, data_range, mask, device, parameters.steps)
+    lattice = parameters.lattice(tiled.shape, tiled.valid_count)
+    weights = parameters.weights(tiled.shape, [lattice], tiled.scale)
+    clustering = _Clustering(parameters, lattice, weights)
+    tiles = tiled.tiling.tiles(list(map(smooth.radius_of, parameters.sigmas(tiled.shape))))
+    windows = [lattice.window(tile.core) for tile in tiles]
+    centers = np.zeros((*lattice.counts, COLOR + tiled.scale.channels), np.float32)
+    sums = np.zeros(centers.shape, np.int64)
+    rows = centers.reshape(-1, centers.shape[-1])
+
+    def for_tiles(function: Any, *constants: Any) -> list[Any]:
+        return [
+            tiled.map(function, clustering, centers[window].copy(), *constants, tiles=[tile])[0]
+            for tile, window in zip(tiles, windows, strict=True)
+        ]
+
+    for iteration in range(parameters.max_num_iter):
+        for window, part in zip(windows, compute(for_tiles(_add_up, iteration)), strict=True):
+            sums[window] += part
+        with CpuBackend() as host:
+            algorithm.mover(host, host.xp.asarray(sums.reshape(-1)), host.xp.asarray(rows))()
+
+    if not parameters.enforce_connectivity:
+        return stitch_labels(tiled, for_tiles(_number_clusters), start_label)
+    numbers, summaries = persist(for_tiles(_list_pieces), 2)
+    graphs = compute(summaries)
+    ids = _join(tiled.tiling, graphs, rows, parameters.min_size(lattice))
+    firsts = [graph.firsts for graph in graphs]
+    return tiled.result(label_tiles(numbers, ids, firsts, start_label), np.int32)
+
+
+def _assign(
+    backend: Backend,
+    tile: Tile,
+    image: Image,
+    clustering: _Clustering,
+    centers: HostArray,
+    iteration: int,
+    **out: Any,
+) -> None:
+    """Run `algorithm.assigner` on the tile's core."""
+    parameters, lattice, weights = clustering
+    planes, valid = algorithm.colors(backend, Stack.from_image(image), parameters)
+    planes = planes.reshape(-1, *image.shape)[(slice(None), *tile.inner)]
+    planes = backend.xp.ascontiguousarray(planes).reshape(len(planes), -1)
+    valid = backend.xp.ascontiguousarray(valid.reshape(image.shape)[tile.inner]).reshape(-1)
+    near = backend.xp.asarray(centers.reshape(-1, centers.shape[-1]))
+    algorithm.assigner(backend, [lattice], tile.core, near, weights, planes, valid, **out)(iteration)
+
+
+def _add_up(
+    backend: Backend,
+    tile: Tile,
+    image: Image,
+    clustering: _Clustering,
+    centers: HostArray,
+    iteration: int,
+) -> HostArray:
+    sums = backend.xp.zeros(centers.size, np.int64)
+    _assign(backend, tile, image, clustering, centers, iteration, sums=sums)
+    return backend.to_host(sums).reshape(centers.shape)
+
+
+def _nearest_centers(
+    backend: Backend, tile: Tile, image: Image, clustering: _Clustering, centers: HostArray
+) -> HostArray:
+    """Return the number in the whole lattice of each pixel's centre, or -1."""
+    shape, lattice = box_shape(tile.core), clustering.lattice
+    ids = backend.xp.empty(math.prod(shape), np.int32)
+    _assign(backend, tile, image, clustering, centers, 0, ids=ids)
+    numbers = np.ravel_multi_index(tuple(np.mgrid[lattice.window(tile.core)]), lattice.counts)
+    return np.append(numbers, -1).astype(np.int32)[backend.to_host(ids)].reshape(shape)
+
+
+def _number_clusters(
+    backend: Backend, tile: Tile, image: Image, clustering: _Clustering, centers: HostArray
+) -> tuple[SpilledArray, tuple[HostArray, HostArray]]:
+    ids = _nearest_centers(backend, tile, image, clustering, centers)
+    return number_tile(tile, ids, math.prod(clustering.lattice.counts))
+
+
+def _list_pieces(
+    backend: Backend, tile: Tile, image: Image, clustering: _Clustering, centers: HostArray
+) -> tuple[SpilledArray, _TileGraph]:
+    ids = _nearest_centers(backend, tile, image, clustering, centers)
+    min_size = clustering.parameters.min_size(clustering.lattice)
+    with CpuBackend() as host:
+        found, pieces = find_pieces(host, ids, algorithm.face_grid(ids.shape), min_size)
+        runs.paint(host, found, ids)
+    distinct = np.unique(pieces.contacts.view(np.int64)).view(np.int32).reshape(-1, 2)
+    numbers, (_, firsts) = number_tile(tile, ids, len(pieces.size))
+    faces = [np.moveaxis(ids, axis, 0)[[0, -1]] for axis in range(ids.ndim)]
+    return numbers, _TileGraph(pieces._replace(contacts=distinct), firsts, faces)
+
+
+def _seams(tiling: Tiling, graphs: Sequence[_TileGraph], starts: HostArray) -> Iterator[HostArray]:
+    """Yield the pairs of pieces that touch across each seam, counted over all the tiles."""
+    numbers = np.arange(len(graphs)).reshape(tiling.counts)
+    for axis in range(numbers.ndim):
+        layers = np.moveaxis(numbers, axis, 0)
+        for one, other in zip(layers[:-1].flat, layers[1:].flat, strict=True):
+            pairs = np.stack([graphs[one].faces[axis][1], graphs[other].faces[axis][0]], -1)
+            yield pairs[(pairs >= 0).all(axis=-1)] + starts[[one, other]]
+
+
+def _join(
+    tiling: Tiling, graphs: Sequence[_TileGraph], centers: HostArray, min_size: int
+) -> HostArray:
+    """Return an id of the superpixel of each piece of each tile."""
+    starts = np.cumsum([0, *(len(graph.firsts) for graph in graphs)], dtype=np.int32)
+    center = np.concatenate([graph.pieces.center for graph in graphs])
+    size = np.concatenate([graph.pieces.size for graph in graphs])
+    across = np.concatenate([np.empty((0, 2), np.int32), *_seams(tiling, graphs, starts)])
+
+    # What the seams cut is made whole, and known by its rank in raster order.
+    rank = np.argsort(np.argsort(np.concatenate([graph.firsts for graph in graphs])))
+    cuts = rank[across[center[across[:, 0]] == center[across[:, 1]]]].T
+    links = sparse.coo_array((np.ones(cuts.shape[1]), tuple(cuts)), shape=(len(rank),) * 2)
+    count, whole = sparse.csgraph.connected_components(links, directed=False)
+    whole = whole[rank]
+    whole_center = np.empty(count, np.int32)
+    whole_center[whole] = center
+    within = (graph.pieces.contacts + at for graph, at in zip(graphs, starts, strict=False))
+    contacts = np.concatenate([whole[each] for each in (across, *within)])
+    pieces = Pieces(whole_center, np.bincount(whole, size).astype(np.int64), contacts)
+    return join_pieces(pieces, centers, min_size)[whole]
