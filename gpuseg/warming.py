@@ -53,7 +53,7 @@ _GROUPS: list[dict[str, Callable[[HostArray, HostArray, str], None]]] = [
     {name: partial(_plain, name) for name in ("density_peaks", "normalized_cut")},
     {"bayesian_matting": _mattes, "key": _keys},
     {name: partial(_plain, name) for name in ("fuzzy_cmeans", "objects")},
-    {name: partial(_plain, name) for name in ("felzenszwalb", "watershed")},
+    {name: partial(_plain, name) for name in ("felzenszwalb", "watershed", "slic")},
     {"regions": _regions},
 ]
 NAMES = [name for group in _GROUPS for name in group]
@@ -72,7 +72,7 @@ def warm_up(
     ----------
     names : sequence of str
         Some of "felzenszwalb", "normalized_cut", "density_peaks", "fuzzy_cmeans", "watershed",
-        "objects", "bayesian_matting", "key" and "regions". By default, all.
+        "objects", "slic", "bayesian_matting", "key" and "regions". By default, all.
     device : {"auto", "cpu", "cuda", "cuda:N"}
         With a GPU its kernels are compiled too, besides the CPU's that small pictures use.
     progress : callable

@@ -49,7 +49,7 @@ def test_a_cpu_call_leaves_optional_libraries_alone():
 
 def test_every_public_name_resolves():
     assert all(getattr(gpuseg, name) for name in gpuseg.__all__)
-    assert not hasattr(gpuseg, "slic")
+    assert not hasattr(gpuseg, "quickshift")
 
 
 def test_auto_moves_host_arrays_to_a_gpu_and_the_environment_overrides(emulated, monkeypatch):

@@ -38,7 +38,7 @@ def test_a_warm_cache_leaves_nothing_to_compile(tmp_path, monkeypatch, command):
 def test_every_name_can_be_warmed():
     warming.run(warming.NAMES, "cpu", ["uint8"])
     with pytest.raises(ValueError, match="names must be one of"):
-        gpuseg.warm_up(["slic"])
+        gpuseg.warm_up(["quickshift"])
 
 
 @pytest.mark.parametrize(

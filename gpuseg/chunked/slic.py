@@ -53,7 +53,7 @@ def slic(
     device: Device,
     **own: Any,
 ) -> da.Array:
-    parameters = Parameters(**own)
+    parameters = Parameters(**own, data_range=data_range)
     validation.first_label(start_label, 1)
     tiled = TiledImage.from_array(image, channel_axis, data_range, mask, device, parameters.steps)
     lattice = parameters.lattice(tiled.shape, tiled.valid_count)
@@ -102,7 +102,9 @@ def _assign(
     planes = backend.xp.ascontiguousarray(planes).reshape(len(planes), -1)
     valid = backend.xp.ascontiguousarray(valid.reshape(image.shape)[tile.inner]).reshape(-1)
     near = backend.xp.asarray(centers.reshape(-1, centers.shape[-1]))
-    algorithm.assigner(backend, [lattice], tile.core, near, weights, planes, valid, **out)(iteration)
+    algorithm.assigner(backend, [lattice], tile.core, near, weights, planes, valid, **out)(
+        iteration
+    )
 
 
 def _add_up(

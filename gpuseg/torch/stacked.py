@@ -60,7 +60,7 @@ def slic(
 ) -> Tensor:
     from gpuseg.algorithms.slic import algorithm
 
-    settings = algorithm.Parameters(**own)
+    settings = algorithm.Parameters(**own, data_range=data_range)
     start_label = validation.first_label(start_label, math.prod(images.shape[2:]))
     groups = []
     parts = []

@@ -116,6 +116,8 @@ CALLS = {
     "watershed elevation": partial(gpuseg.watershed, LABELS, PHOTO[..., 1] > 190, elevation=True),
     "watershed minima": partial(gpuseg.watershed, PHOTO, mask=MASK),
     "watershed labels": partial(gpuseg.watershed, PHOTO, LABELS - 3, mask=MASK),
+    "slic": partial(gpuseg.slic, PHOTO, 6, mask=MASK),
+    "slic bands": partial(gpuseg.slic, BANDS, 60, channel_axis=-1),
     "objects": partial(gpuseg.objects, DISCS, 17, mask=np.indices(DISCS.shape[:2]).sum(0) > 9),
     "split": partial(regions.split, LABELS > 2, 8),
     "snap": partial(regions.snap, LABELS, PHOTO[..., 1] / 255),

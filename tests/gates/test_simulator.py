@@ -18,6 +18,7 @@ BUDGETS = {
     "key": (180, 6, 18),
     "objects": (290, 9, 45),
     "watershed": (55, 7, 12),
+    "slic": (80, 4, 11),
 }
 KEYER_OPERATIONS = 125  # Of a clip's frame. 150 take about 1.5 units of the host's time.
 # A batch of 64 may cost this many times one picture's budget. Then its pictures' side and options.
@@ -25,6 +26,7 @@ BATCHES = {
     "felzenszwalb": (2, 64, {}),
     "rrfcm": (3, 40, {"n_init": 2}),  # All runs share their launches, and two simulate quickly.
     "matting": (3, 144, {}),
+    "slic": (1, 40, {}),
     "ncut": (1, 40, {}),
     "dpc": (1, 40, {"object_size": 30}),
 }

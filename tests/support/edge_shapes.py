@@ -110,6 +110,8 @@ def grid_calls(rng, shape):
             options = {"method": method, **SHORT, **last, **more}
             yield call("fuzzy_cmeans", image, min(2, mask.sum()), **options)
         yield call("fuzzy_cmeans", image, 2, bias=True, **SHORT, **last, **more)
+        for count in (1, 7, 5000):
+            yield call("slic", image, count, sigma=count % 7, spacing=spacing, **last, **more)
         for size in (None, 3):
             yield call("objects", image, size, spacing=spacing, **last, **more)
         yield call("regions.split", labels, 4, spacing=spacing, **more)

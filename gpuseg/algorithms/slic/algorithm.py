@@ -13,7 +13,7 @@ pixels, k superpixels and the compactness m::
 
 Ours: a centre starts as its cell's mean. A pixel's candidates are the centres of the 3x3 cells
 around it, so that pixels are independent. Only the last assignment takes every row. A stray piece
-chooses its neighbour by colour. Also masks, voxel sizes, and the unit of d_c outside Lab.
+chooses its neighbour by colour. Also masks, voxel sizes, and the unit of d_c.
 """
 
 import math
@@ -30,7 +30,7 @@ from gpuseg.backend.kernel import LANES
 from gpuseg.imaging import color, smooth
 from gpuseg.imaging.boxes import Box
 from gpuseg.imaging.grid import Grid, Shape, neighbor_offsets
-from gpuseg.imaging.ranges import IntensityScale
+from gpuseg.imaging.ranges import DataRange, IntensityScale
 from gpuseg.imaging.stacks import Stack
 from gpuseg.parameters import validation
 from gpuseg.parameters.common import Spacing
@@ -38,7 +38,9 @@ from gpuseg.segments.numbering import number_regions
 
 _WHITE = 100  # In the units of m, as L is.
 _PART = 4096  # The pixels that one item of a launch takes, at most and roughly.
-_PHASE_STEP = 7919  # A prime, so that the iterations take turns at all rows, in a scattered order.
+# Where the iterations' rows start, in strides. Further from the middle, the lattice would drift.
+_PHASES = 0.5, 0.3, 0.7
+_MIN_EXTENT = 0.25  # Of the range. A dimmer picture may be mere noise.
 _BYTES_PER_PIXEL = 48  # Beside the colours: ids, and the runs and contacts of a textured picture.
 
 
@@ -54,6 +56,7 @@ class Parameters:
     convert2lab: bool | None
     enforce_connectivity: bool
     min_size_factor: float
+    data_range: DataRange
 
     def steps(self, shape: tuple[int, ...]) -> tuple[float, ...]:
         return validation.voxel_spacing(self.spacing, len(shape))
@@ -76,8 +79,10 @@ class Parameters:
     ) -> HostArray:
         """Return each picture's m / S for a step along z, y and x, in the unit of `colors`."""
         unit = 1 if self.is_lab(scale.channels) else math.sqrt(scale.channels)
-        steps = np.array((1, *self.steps(shape))[-3:]) * (self.compactness / _WHITE * unit)
-        return np.float32(steps / np.array([[each.interval] for each in lattices]))
+        extent = scale.extent.clip(_MIN_EXTENT, 1) if self.data_range is None else 1
+        m = self.compactness / _WHITE * unit * extent
+        intervals = np.array([each.interval for each in lattices])
+        return np.outer(m / intervals, (1, *self.steps(shape))[-3:]).astype(np.float32)
 
     def min_size(self, lattice: Lattice) -> int:
         return math.ceil(self.min_size_factor * lattice.cell_size)
@@ -131,12 +136,12 @@ def assigner(
         weights=backend.constant(weights),
         layout=clusters.Layout(len(planes), cells, parts),
         centers=centers,
-        phase=0,
+        phase=0.0,
         sums=sums,
         ids=ids,
         cost=math.ceil(sampled / parts) * (1 + len(planes)),
     )
-    return lambda iteration: launch(phase=iteration * _PHASE_STEP)
+    return lambda iteration: launch(phase=_PHASES[iteration % len(_PHASES)])
 
 
 def mover(backend: Backend, sums: DeviceArray, centers: DeviceArray) -> Callable[[], None]:
@@ -150,7 +155,8 @@ def mover(backend: Backend, sums: DeviceArray, centers: DeviceArray) -> Callable
 def face_grid(shape: tuple[int, ...], pictures: int = 1) -> Grid:
     """Return the grid that joins pixels that share a side. Only a volume's layers are joined."""
     depth, height, width = Shape.of(shape)
-    return Grid(Shape(pictures * depth, height, width), neighbor_offsets(len(shape), 2 * len(shape)))
+    offsets = neighbor_offsets(len(shape), 2 * len(shape))
+    return Grid(Shape(pictures * depth, height, width), offsets)
 
 
 def segment(

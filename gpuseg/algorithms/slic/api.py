@@ -45,8 +45,8 @@ def slic(
     n_segments : int
         About how many superpixels to make, within the mask if there is one.
     compactness : float
-        The difference in colour that counts as much as one superpixel's width, where black to
-        white is 100 for any dtype and number of bands. Larger gives squarer superpixels.
+        The difference in colour that counts as much as one superpixel's width, where the
+        picture's range is 100 for any dtype and number of bands. Larger gives squarer superpixels.
     max_num_iter : int
         How often the centres are placed.
     sigma : float
@@ -90,6 +90,7 @@ def slic(
         convert2lab,
         enforce_connectivity,
         min_size_factor,
+        data_range,
     )
     with device_context(image, device) as context:
         picture = validate_image(

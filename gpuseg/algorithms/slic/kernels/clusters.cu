@@ -15,7 +15,7 @@ __device__ inline void add_run(i64* sum, i64 value, int run, bool is_head) {
 
 // With `sums`, it adds up the rows that `phase` picks. With `ids`, it labels all.
 __global__ void assign_pixels(i64 count, const float* planes, const u8* valid, const int* axes,
-                              const float* weights, Layout layout, const float* centers, int phase,
+                              const float* weights, Layout layout, const float* centers, float phase,
                               i64* sums, int* ids) {
     auto [channels, cells, parts] = layout;
     int columns = COLOR + channels, picture = blockIdx.x / parts / cells, cell = blockIdx.x / parts % cells;
@@ -26,7 +26,7 @@ __global__ void assign_pixels(i64 count, const float* planes, const u8* valid, c
     int z0 = cell_start(axes, 0, k), y0 = cell_start(axes, 1, j), x0 = max(cell_start(axes, 2, i), corner[2]);
     int height = cell_start(axes, 1, j + 1) - y0;
     int width = max(min(cell_start(axes, 2, i + 1), corner[2] + box[2]) - x0, 0);
-    i64 stride = sums ? axes[3 * STRIDE + 1] : 1, first = phase % stride + blockIdx.x % parts * stride;
+    i64 stride = sums ? axes[3 * STRIDE + 1] : 1, first = (int)(phase * (int)stride) + blockIdx.x % parts * stride;
     i64 rows = ((i64)(cell_start(axes, 0, k + 1) - z0) * height - first + stride * parts - 1) / (stride * parts);
     i64 plane = count / parts / cells * box[0] * box[1] * box[2], own = (i64)picture * cells + cell;
 

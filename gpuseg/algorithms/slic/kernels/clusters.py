@@ -120,7 +120,7 @@ def assign_pixels(
     weights: HostArray,
     layout: Layout,
     centers: HostArray,
-    phase: int,
+    phase: float,
     sums: EmptyIfAbsent,
     ids: EmptyIfAbsent,
 ) -> None:
@@ -149,7 +149,7 @@ def assign_pixels(
         if not centers[candidates[0], COUNT]:
             near[Z, 0] = np.inf
         stride = own[STRIDE, 1] if len(sums) else 1
-        first = phase % stride + item % parts * stride
+        first = i64(phase * f32(stride)) + item % parts * stride
         for row in range(first, (z1 - z0) * (y1 - y0), stride * parts):
             z, y = z0 + row // (y1 - y0), y0 + row % (y1 - y0)
             if not (0 <= z - front < depth and 0 <= y - top < height):
