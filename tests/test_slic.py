@@ -233,7 +233,7 @@ def test_the_command_and_xarray_take_the_voxel_size(command):
     named = xarray.DataArray(volume, [(name, np.arange(n) * step) for name, n, step in steps])
     assert_array_equal(gpuseg.slic(named, 30), expected)
     np.save("in.npy", volume)
-    command("slic in.npy --n-segments 30 --spacing 3,1,1 --channel-axis none -o out.npy")
+    command("slic in.npy --n-segments 30 --spacing 3 1 1 --channel-axis none -o out.npy")
     assert_array_equal(np.load("out.npy"), expected)
 
 

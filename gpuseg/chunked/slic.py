@@ -5,7 +5,9 @@ pieces, and those of all the tiles are joined as one graph.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from types import MethodType
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -17,12 +19,11 @@ from gpuseg.algorithms.slic.algorithm import Parameters
 from gpuseg.algorithms.slic.kernels.clusters import COLOR
 from gpuseg.algorithms.slic.kernels.pieces import Pieces, find_pieces, join_pieces
 from gpuseg.algorithms.slic.lattice import Lattice
-from gpuseg.backend import Backend, CpuBackend, Device, HostArray, InputArray
-from gpuseg.chunked.spill import SpilledArray
+from gpuseg.backend import Backend, CpuBackend, Device, DeviceArray, HostArray, InputArray
 from gpuseg.chunked.stitching import label_tiles, number_tile, stitch_labels
 from gpuseg.chunked.tasks import compute, persist
 from gpuseg.chunked.tiled_image import TiledImage
-from gpuseg.chunked.tiles import Tiling
+from gpuseg.chunked.tiles import Delayed, Tiling
 from gpuseg.imaging import smooth
 from gpuseg.imaging.boxes import Tile, box_shape
 from gpuseg.imaging.inputs import ChannelAxis, Image
@@ -32,16 +33,58 @@ from gpuseg.parameters import validation
 from gpuseg.segments import runs
 
 
-class _Clustering(NamedTuple):
-    parameters: Parameters
-    lattice: Lattice
-    weights: HostArray
-
-
 class _TileGraph(NamedTuple):
     pieces: Pieces
     firsts: HostArray  # Each piece's first flat position in the image.
     faces: list[HostArray]  # For each axis, the pieces in the first layer and in the last.
+
+
+@dataclass(frozen=True)
+class _Clustering:
+    """A tile's tasks, with the `centers` of its `Lattice.window`."""
+
+    parameters: Parameters
+    lattice: Lattice
+    weights: HostArray
+    centers: HostArray
+    iteration: int
+
+    def add_up(self, backend: Backend, tile: Tile, image: Image) -> HostArray:
+        sums = backend.xp.zeros(self.centers.size, np.int64)
+        self._assign(backend, tile, image, sums=sums)
+        return backend.to_host(sums).reshape(self.centers.shape)
+
+    def number_clusters(self, backend: Backend, tile: Tile, image: Image) -> tuple[Any, Any]:
+        ids = self._nearest(backend, tile, image)
+        return number_tile(tile, ids, math.prod(self.lattice.counts))
+
+    def list_pieces(self, backend: Backend, tile: Tile, image: Image) -> tuple[Any, _TileGraph]:
+        ids, min_size = self._nearest(backend, tile, image), self.parameters.min_size(self.lattice)
+        with CpuBackend() as host:
+            found, pieces = find_pieces(host, ids, algorithm.face_grid(ids.shape), min_size)
+            runs.paint(host, found, ids)
+        distinct = np.unique(pieces.contacts.view(np.int64)).view(np.int32).reshape(-1, 2)
+        numbers, (_, firsts) = number_tile(tile, ids, len(pieces.size))
+        faces = [np.moveaxis(ids, axis, 0)[[0, -1]] for axis in range(ids.ndim)]
+        return numbers, _TileGraph(pieces._replace(contacts=distinct), firsts, faces)
+
+    def _nearest(self, backend: Backend, tile: Tile, image: Image) -> HostArray:
+        """Return the number in the whole lattice of each pixel's centre, or -1."""
+        ids = backend.xp.empty(box_shape(tile.core), np.int32)
+        self._assign(backend, tile, image, ids=ids.reshape(-1))
+        cells = tuple(np.mgrid[self.lattice.window(tile.core)])
+        numbers = np.append(np.ravel_multi_index(cells, self.lattice.counts), -1)
+        return numbers.astype(np.int32)[backend.to_host(ids)]
+
+    def _assign(self, backend: Backend, tile: Tile, image: Image, **out: DeviceArray) -> None:
+        xp, core = backend.xp, (slice(None), *tile.inner)
+        planes, valid = (
+            xp.ascontiguousarray(each.reshape(-1, *image.shape)[core])
+            for each in algorithm.colors(backend, Stack.from_image(image), self.parameters)
+        )
+        centers = xp.asarray(self.centers.reshape(-1, self.centers.shape[-1]))
+        inputs = centers, self.weights, planes.reshape(len(planes), -1), valid.reshape(-1)
+        algorithm.assigner(backend, [self.lattice], tile.core, *inputs, **out)(self.iteration)
 
 
 def slic(
@@ -58,98 +101,31 @@ def slic(
     tiled = TiledImage.from_array(image, channel_axis, data_range, mask, device, parameters.steps)
     lattice = parameters.lattice(tiled.shape, tiled.valid_count)
     weights = parameters.weights(tiled.shape, [lattice], tiled.scale)
-    clustering = _Clustering(parameters, lattice, weights)
     tiles = tiled.tiling.tiles(list(map(smooth.radius_of, parameters.sigmas(tiled.shape))))
     windows = [lattice.window(tile.core) for tile in tiles]
     centers = np.zeros((*lattice.counts, COLOR + tiled.scale.channels), np.float32)
     sums = np.zeros(centers.shape, np.int64)
     rows = centers.reshape(-1, centers.shape[-1])
 
-    def for_tiles(function: Any, *constants: Any) -> list[Any]:
-        return [
-            tiled.map(function, clustering, centers[window].copy(), *constants, tiles=[tile])[0]
-            for tile, window in zip(tiles, windows, strict=True)
-        ]
+    def for_tiles(task: Callable[..., Any], iteration: int = 0) -> Iterator[Delayed]:
+        for tile, window in zip(tiles, windows, strict=True):
+            own = _Clustering(parameters, lattice, weights, centers[window].copy(), iteration)
+            yield from tiled.map(MethodType(task, own), tiles=[tile])
 
     for iteration in range(parameters.max_num_iter):
-        for window, part in zip(windows, compute(for_tiles(_add_up, iteration)), strict=True):
+        parts = compute([*for_tiles(_Clustering.add_up, iteration)])
+        for window, part in zip(windows, parts, strict=True):
             sums[window] += part
         with CpuBackend() as host:
             algorithm.mover(host, host.xp.asarray(sums.reshape(-1)), host.xp.asarray(rows))()
 
     if not parameters.enforce_connectivity:
-        return stitch_labels(tiled, for_tiles(_number_clusters), start_label)
-    numbers, summaries = persist(for_tiles(_list_pieces), 2)
+        return stitch_labels(tiled, [*for_tiles(_Clustering.number_clusters)], start_label)
+    numbers, summaries = persist([*for_tiles(_Clustering.list_pieces)], 2)
     graphs = compute(summaries)
     ids = _join(tiled.tiling, graphs, rows, parameters.min_size(lattice))
     firsts = [graph.firsts for graph in graphs]
     return tiled.result(label_tiles(numbers, ids, firsts, start_label), np.int32)
-
-
-def _assign(
-    backend: Backend,
-    tile: Tile,
-    image: Image,
-    clustering: _Clustering,
-    centers: HostArray,
-    iteration: int,
-    **out: Any,
-) -> None:
-    """Run `algorithm.assigner` on the tile's core."""
-    parameters, lattice, weights = clustering
-    planes, valid = algorithm.colors(backend, Stack.from_image(image), parameters)
-    planes = planes.reshape(-1, *image.shape)[(slice(None), *tile.inner)]
-    planes = backend.xp.ascontiguousarray(planes).reshape(len(planes), -1)
-    valid = backend.xp.ascontiguousarray(valid.reshape(image.shape)[tile.inner]).reshape(-1)
-    near = backend.xp.asarray(centers.reshape(-1, centers.shape[-1]))
-    algorithm.assigner(backend, [lattice], tile.core, near, weights, planes, valid, **out)(
-        iteration
-    )
-
-
-def _add_up(
-    backend: Backend,
-    tile: Tile,
-    image: Image,
-    clustering: _Clustering,
-    centers: HostArray,
-    iteration: int,
-) -> HostArray:
-    sums = backend.xp.zeros(centers.size, np.int64)
-    _assign(backend, tile, image, clustering, centers, iteration, sums=sums)
-    return backend.to_host(sums).reshape(centers.shape)
-
-
-def _nearest_centers(
-    backend: Backend, tile: Tile, image: Image, clustering: _Clustering, centers: HostArray
-) -> HostArray:
-    """Return the number in the whole lattice of each pixel's centre, or -1."""
-    shape, lattice = box_shape(tile.core), clustering.lattice
-    ids = backend.xp.empty(math.prod(shape), np.int32)
-    _assign(backend, tile, image, clustering, centers, 0, ids=ids)
-    numbers = np.ravel_multi_index(tuple(np.mgrid[lattice.window(tile.core)]), lattice.counts)
-    return np.append(numbers, -1).astype(np.int32)[backend.to_host(ids)].reshape(shape)
-
-
-def _number_clusters(
-    backend: Backend, tile: Tile, image: Image, clustering: _Clustering, centers: HostArray
-) -> tuple[SpilledArray, tuple[HostArray, HostArray]]:
-    ids = _nearest_centers(backend, tile, image, clustering, centers)
-    return number_tile(tile, ids, math.prod(clustering.lattice.counts))
-
-
-def _list_pieces(
-    backend: Backend, tile: Tile, image: Image, clustering: _Clustering, centers: HostArray
-) -> tuple[SpilledArray, _TileGraph]:
-    ids = _nearest_centers(backend, tile, image, clustering, centers)
-    min_size = clustering.parameters.min_size(clustering.lattice)
-    with CpuBackend() as host:
-        found, pieces = find_pieces(host, ids, algorithm.face_grid(ids.shape), min_size)
-        runs.paint(host, found, ids)
-    distinct = np.unique(pieces.contacts.view(np.int64)).view(np.int32).reshape(-1, 2)
-    numbers, (_, firsts) = number_tile(tile, ids, len(pieces.size))
-    faces = [np.moveaxis(ids, axis, 0)[[0, -1]] for axis in range(ids.ndim)]
-    return numbers, _TileGraph(pieces._replace(contacts=distinct), firsts, faces)
 
 
 def _seams(tiling: Tiling, graphs: Sequence[_TileGraph], starts: HostArray) -> Iterator[HostArray]:

@@ -194,7 +194,8 @@ def batch_calls(rng, shape):
     labels = torch.from_numpy(rng.integers(1, 4, (2, *shape)))
     trimaps = torch.from_numpy(np.uint8([0, 0, 128, 255]))[labels]
     modules = {"Felzenszwalb": (), "NormalizedCut": (), "DensityPeaks": (), "FuzzyCMeans": ()}
-    for name, planes in (modules | {"BayesianMatting": [trimaps], "Watershed": [labels]}).items():
+    modules |= {"Slic": (), "BayesianMatting": [trimaps], "Watershed": [labels]}
+    for name, planes in modules.items():
         module = getattr(gpuseg.torch, name)(*[2] * (name == "FuzzyCMeans"))
         yield f"torch.{name}", {}, partial(module, images, *planes)
     yield call("torch.pool", images.float(), labels)

@@ -48,7 +48,7 @@ def slic(
         The difference in colour that counts as much as one superpixel's width, where the
         picture's range is 100 for any dtype and number of bands. Larger gives squarer superpixels.
     max_num_iter : int
-        How often the centres are placed.
+        How many times the centres are placed.
     sigma : float
         Standard deviation of the Gaussian blur applied first, in pixels. 0 is no blur.
     spacing : sequence of float

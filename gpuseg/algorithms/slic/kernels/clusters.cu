@@ -13,7 +13,7 @@ __device__ inline void add_run(i64* sum, i64 value, int run, bool is_head) {
     if (is_head) atomicAdd((u64*)sum, (u64)value);
 }
 
-// With `sums`, it adds up the rows that `phase` picks. With `ids`, it labels all.
+// With `sums`, it adds up the rows that `phase`, a share of the stride, picks. With `ids`, it labels all.
 __global__ void assign_pixels(i64 count, const float* planes, const u8* valid, const int* axes,
                               const float* weights, Layout layout, const float* centers, float phase,
                               i64* sums, int* ids) {

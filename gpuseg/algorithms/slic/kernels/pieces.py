@@ -48,7 +48,7 @@ class Pieces(NamedTuple):
 def find_pieces(
     backend: CpuBackend, ids: HostArray, grid: Grid, min_size: int
 ) -> tuple[Runs, Pieces]:
-    """Return the runs of one picture's centre `ids`, each with its piece's number, and the graph."""
+    """Return the runs of one picture's centre `ids`, with their pieces' numbers, and the graph."""
     found = runs.find(backend, ids, grid)
     rows, count = ids.reshape(-1, grid.shape.width), int(found.ids.max()) + 1
     center, size = np.empty(count + 1, np.int32), np.zeros(count + 1, np.int64)
