@@ -19,7 +19,7 @@ from gpuseg.algorithms.slic.algorithm import Parameters
 from gpuseg.algorithms.slic.kernels.clusters import COLOR
 from gpuseg.algorithms.slic.kernels.pieces import Pieces, find_pieces, join_pieces
 from gpuseg.algorithms.slic.lattice import Lattice
-from gpuseg.backend import Backend, CpuBackend, Device, DeviceArray, HostArray, InputArray
+from gpuseg.backend import Backend, CpuBackend, Device, HostArray, InputArray
 from gpuseg.chunked.stitching import label_tiles, number_tile, stitch_labels
 from gpuseg.chunked.tasks import compute, persist
 from gpuseg.chunked.tiled_image import TiledImage
@@ -76,7 +76,7 @@ class _Clustering:
         numbers = np.append(np.ravel_multi_index(cells, self.lattice.counts), -1)
         return numbers.astype(np.int32)[backend.to_host(ids)]
 
-    def _assign(self, backend: Backend, tile: Tile, image: Image, **out: DeviceArray) -> None:
+    def _assign(self, backend: Backend, tile: Tile, image: Image, **out: Any) -> None:
         xp, core = backend.xp, (slice(None), *tile.inner)
         planes, valid = (
             xp.ascontiguousarray(each.reshape(-1, *image.shape)[core])
@@ -133,7 +133,7 @@ def _seams(tiling: Tiling, graphs: Sequence[_TileGraph], starts: HostArray) -> I
     numbers = np.arange(len(graphs)).reshape(tiling.counts)
     for axis in range(numbers.ndim):
         layers = np.moveaxis(numbers, axis, 0)
-        for one, other in zip(layers[:-1].flat, layers[1:].flat, strict=True):
+        for one, other in np.stack([layers[:-1], layers[1:]], -1).reshape(-1, 2).tolist():
             pairs = np.stack([graphs[one].faces[axis][1], graphs[other].faces[axis][0]], -1)
             yield pairs[(pairs >= 0).all(axis=-1)] + starts[[one, other]]
 

@@ -1,6 +1,7 @@
 """The regular cells from which the centres start."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -42,7 +43,7 @@ class Lattice(NamedTuple):
 
     def axes(self, box: Box | None) -> HostArray:
         """Return the table that the kernels read, for a `box` or for the whole picture."""
-        rows = [self.shape, self.counts]
+        rows: list[Sequence[int]] = [self.shape, self.counts]
         if box is None:
             rows += [(0, 0, 0), self.shape, (0, 0, 0), self.counts]
         else:

@@ -167,8 +167,9 @@ def _connect_on_cpu(
     for own, min_size in zip(ids, min_sizes, strict=True):
         found, pieces = find_pieces(backend, own, grid, min_size)
         roots = np.append(join_pieces(pieces, centers, min_size), np.int32(-1))
-        labels = number_regions(backend, roots, len(roots), start_label)
-        runs.paint(backend, found._replace(ids=labels.take(found.ids, mode="wrap")), own)
+        labels = number_regions(backend, backend.xp.asarray(roots), len(roots), start_label)
+        of_runs = backend.to_host(labels).take(found.ids, mode="wrap")
+        runs.paint(backend, found._replace(ids=of_runs), own)
     return ids
 
 
