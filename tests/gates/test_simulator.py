@@ -26,7 +26,7 @@ BATCHES = {
     "felzenszwalb": (2, 64, {}),
     "rrfcm": (3, 40, {"n_init": 2}),  # All runs share their launches, and two simulate quickly.
     "matting": (3, 144, {}),
-    "slic": (1, 40, {}),
+    "slic": (1, 40, {"max_num_iter": 1}),
     "ncut": (1, 40, {}),
     "dpc": (1, 40, {"object_size": 30}),
 }

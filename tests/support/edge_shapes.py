@@ -210,6 +210,7 @@ def chunked_calls(rng, shape):
     chunks = [max(side - 1, 1) for side in shape]
     image = da.from_array(rng.integers(0, 256, (*shape, 3), np.uint8), (*chunks, 3))
     yield call("felzenszwalb", image, channel_axis=-1)
+    yield call("slic", image, 7, max_num_iter=1, channel_axis=-1)
     yield call("fuzzy_cmeans", image, 2, **SHORT, channel_axis=-1)
     if len(shape) == 2:
         yield call("density_peaks", image, working_size=256, channel_axis=-1)

@@ -30,8 +30,9 @@ __global__ void assign_pixels(i64 count, const float* planes, const u8* valid, c
     i64 rows = ((i64)(cell_start(axes, 0, k + 1) - z0) * height - first + stride * parts - 1) / (stride * parts);
     i64 plane = count / parts / cells * box[0] * box[1] * box[2], own = (i64)picture * cells + cell;
 
-    for (i64 done = 0; done < rows * width; done += BLOCK) {
-        i64 number = done + threadIdx.x, row = first + number / width * stride * parts;
+    int lane = threadIdx.x % WARP;
+    for (int number = threadIdx.x; number - lane < rows * width; number += BLOCK) {  // Warps stay whole.
+        i64 row = first + number / width * stride * parts;
         int z = z0 + row / height, y = y0 + row % height, x = x0 + number % width, nearest = -1;
         bool is_inside = number < rows * width && z >= corner[0] && z - corner[0] < box[0] &&
                          y >= corner[1] && y - corner[1] < box[1];
@@ -63,7 +64,7 @@ __global__ void assign_pixels(i64 count, const float* planes, const u8* valid, c
             if (is_inside) ids[at] = nearest;
             continue;
         }
-        int lane = threadIdx.x % WARP, run = 1;
+        int run = 1;
         bool is_head = __shfl_up_sync(WHOLE_WARP, nearest, 1) != nearest || lane == 0;
         bool has_end = __shfl_down_sync(WHOLE_WARP, nearest, 1) != nearest || lane == WARP - 1;
         for (int step = 1; step < WARP; step *= 2) {
