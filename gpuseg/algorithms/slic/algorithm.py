@@ -41,7 +41,7 @@ _PART = 4096  # The pixels that one item of a launch takes, at most and roughly.
 # Where the iterations' rows start, in strides. Further from the middle, the lattice would drift.
 _PHASES = 0.5, 0.3, 0.7
 _MIN_EXTENT = 0.25  # Of the range. A dimmer picture may be mere noise.
-_BYTES_PER_PIXEL = 48  # Beside the colours: ids, and the runs and contacts of a textured picture.
+_BYTES_PER_AXIS = 24  # For each pixel in step 4: ids, and the runs and contacts of a noisy picture.
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,8 @@ class Parameters:
     def footprint(self, shape: tuple[int, ...], channels: int) -> float:
         """Return the bytes for each pixel. A centre has float32 columns, and int64 sums."""
         centers = min(self.n_segments / math.prod(shape), 1) * 12 * (clusters.COLOR + channels)
-        return max(4 * channels * (2 if self.sigma else 1) + 5, _BYTES_PER_PIXEL) + centers
+        planes = 4 * channels * (2 if self.sigma else 1) + 5
+        return max(planes, _BYTES_PER_AXIS * len(shape)) + centers
 
 
 def colors(
