@@ -8,10 +8,12 @@ from gpuseg.algorithms.ncut import api as ncut
 from gpuseg.backend import device_context
 from gpuseg.fitting.examples import terms_of
 from gpuseg.hierarchy.feature_graph import FeatureGraph
-from gpuseg.hierarchy.kernels import learned_cost, region_features
+from gpuseg.hierarchy.kernels import guide_cost, learned_cost, region_features
 from gpuseg.hierarchy.pixel_features import PixelFeatures
 from gpuseg.hierarchy.scale import Scale
+from gpuseg.hierarchy.tokens import Tokens
 from gpuseg.imaging.inputs import validate_image
+from gpuseg.imaging.inputs.feature_maps import validate_maps
 from gpuseg.imaging.stacks import Stack
 
 NETWORKS = "scene", "scene_spectral", "objects", "objects_spectral"
@@ -26,6 +28,18 @@ def probe(network):
     graph = probe_graph(network)
     means = terms_of(graph, np.arange(len(graph.a)), UNIT).mean(axis=0, dtype=float)
     return dict(zip(learned_cost.term_names(), means, strict=True))
+
+
+def guide_probe(purpose):
+    """As `probe`, for a guide. Its map is the photograph's patches."""
+    patches = photos.photo("astronaut").reshape(16, 32, 16, 32, 3)[:, ::8, :, ::8].swapaxes(1, 2)
+    graph = probe_graph(purpose)
+    with device_context(None, "cpu") as context:
+        maps = validate_maps(context, patches.reshape(16, 16, -1), (256, 256), 2)
+        tokens = Tokens.from_maps(context.backend, maps, 1)
+        graph = tokens.attached(0, graph, tokens.sums(context.backend, graph.nodes, [0]), UNIT)
+    terms = terms_of(graph, np.arange(len(graph.a)), UNIT, learned_cost.network(purpose))
+    return dict(zip(guide_cost.term_names(), terms.mean(axis=0, dtype=float), strict=True))
 
 
 def probe_graph(network):

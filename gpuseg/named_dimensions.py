@@ -21,6 +21,8 @@ _PICTURES = "labels", "bias", "alpha", "foreground", "background", "vectors"
 def call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     """Results follow the first array, as they do for any other type."""
     given = {name: each for name, each in arguments.items() if isinstance(each, xarray.DataArray)}
+    if list(given) == ["features"]:
+        return function(**arguments | {"features": data_arrays.masked_values(given["features"])})
     first = next(name for name, each in arguments.items() if hasattr(each, "shape"))
     leader = next(iter(given))
     is_about_objects = leader == "image" or function.__name__ in ("split", "measure")
@@ -35,6 +37,9 @@ def call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     plain = arguments | ({} if place is None else place.defaults_for(arguments))
     banded = None
     for name, array in given.items():
+        if name == "features":
+            plain[name] = _feature_map(array, given[leader], template, band)
+            continue
         if name != leader:
             array = _aligned(array, name, template, leader)
         if set(space) <= set(array.dims):
@@ -141,6 +146,23 @@ def _aligned(
     except ValueError as error:
         raise ValueError(f"{name} does not lie on the grid of {leader}: {error}") from None
     return array
+
+
+def _feature_map(
+    array: xarray.DataArray, image: xarray.DataArray, template: xarray.DataArray, band: Any
+) -> Any:
+    """Return a coarse map's values, with the image's order of dimensions and its directions."""
+    others = [dim for dim in array.dims if dim not in template.dims]
+    if len(others) != 1 or array.ndim != 3:
+        return data_arrays.masked_values(array)
+    for dim in template.dims:
+        ours, theirs = (each[dim].values[[0, -1]] for each in (template, array))
+        if dim in template.coords and (ours[0] > ours[1]) != (theirs[0] > theirs[1]):
+            array = array.isel({dim: slice(None, None, -1 if dim in array.coords else 1)})
+    order = [*template.dims, *others] if band is None else image.dims
+    return data_arrays.masked_values(
+        array.transpose(*(others[0] if d == band else d for d in order))
+    )
 
 
 class _Dresser:

@@ -6,7 +6,7 @@ from importlib import import_module
 from datasets.folders import Missing
 
 RESUMABLE = "matting", "masks", "keying"
-FITS = "merge_cost", *RESUMABLE, "objects"
+FITS = "merge_cost", "guide", *RESUMABLE, "objects"
 
 
 def main():

@@ -33,7 +33,7 @@ class Source(NamedTuple):
     stake: float = 4  # How many false boundaries are as bad as one that is missed.
 
 
-def _shrunk(picture, truths, factor):
+def shrunk(picture, truths, factor):
     size = tuple(max(round(side / factor), 1) for side in picture.shape[1::-1])
     truths = [
         np.array(Image.fromarray(np.int32(each)).resize(size, Image.NEAREST)) for each in truths
@@ -44,9 +44,7 @@ def _shrunk(picture, truths, factor):
 
 
 def _photograph(paths, factors, rng, unit=None):
-    picture, truths = _shrunk(
-        io.read_image(paths[0]), io.read_truths(paths[1]), rng.choice(factors)
-    )
+    picture, truths = shrunk(io.read_image(paths[0]), io.read_truths(paths[1]), rng.choice(factors))
     if rng.random() < 0.5:
         picture, truths = picture[:, ::-1], [each[:, ::-1] for each in truths]
     picture = picture ** np.float32(log_uniform(rng, 0.75, 1.33))
@@ -80,7 +78,7 @@ def _nuclei(paths, purpose, rng):
     factor = (
         log_uniform(rng, 2.5, 4.5) if purpose == "scene" else diameter / log_uniform(rng, 12, 26)
     )
-    picture, truths = _shrunk(picture, [truth], factor)
+    picture, truths = shrunk(picture, [truth], factor)
     picture = 1 - picture if rng.random() < 0.15 else picture
     if rng.random() < 0.2:
         picture = picture[..., None] * np.float32(rng.uniform(0.1, 1, 3))
@@ -99,7 +97,7 @@ def _land_cover(paths, purpose, rng):
     side = round(380 * factor)
     top, left = (rng.integers(max(length - side, 1)) for length in truth.shape)
     window = np.s_[top : top + side, left : left + side]
-    picture, truths = _shrunk(picture[window], [truth[window]], factor)
+    picture, truths = shrunk(picture[window], [truth[window]], factor)
     if rng.random() < 0.5:
         picture, truths = picture.swapaxes(0, 1), [truths[0].T]
     unit = log_uniform(rng, 150, 500)
@@ -115,7 +113,7 @@ def _of_kind(files, diameters, slack, rng):
     side = round(260 * factor)
     top, left = (rng.integers(max(length - side, 1)) for length in truth.shape)
     window = np.s_[top : top + side, left : left + side]
-    picture, (truth,) = _shrunk(255 * (picture[window] / picture.max()), [truth[window]], factor)
+    picture, (truth,) = shrunk(255 * (picture[window] / picture.max()), [truth[window]], factor)
     picture = picture ** np.float32(log_uniform(rng, 0.6, 1.3))
     if picture.ndim == 2 and rng.random() < 0.5:
         picture = 1 - picture

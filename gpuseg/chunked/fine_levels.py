@@ -26,6 +26,7 @@ from gpuseg.hierarchy.kernels.region_features import region_graph
 from gpuseg.hierarchy.multiscale import REFINING_REACH, Pyramid
 from gpuseg.hierarchy.pixel_features import Contrast, PixelFeatures
 from gpuseg.hierarchy.scale import Granularity, Scale, working_shape
+from gpuseg.hierarchy.tokens import Tokens
 from gpuseg.imaging import bulk
 from gpuseg.imaging.boxes import Box, Tile, box_shape, relative_to
 from gpuseg.imaging.inputs import Image
@@ -61,7 +62,11 @@ class _TileGraph(NamedTuple):
 
 
 def segment(
-    tiled: TiledImage, granularity: Granularity, method: LearnedMethod, factors: tuple[int, ...]
+    tiled: TiledImage,
+    granularity: Granularity,
+    method: LearnedMethod,
+    factors: tuple[int, ...],
+    tokens: Tokens | None,
 ) -> list[Delayed]:
     """Return each of the caller's tiles, for `stitching.stitch_labels`."""
     factor, shape = math.prod(factors), working_shape(tiled.shape, factors)
@@ -81,7 +86,7 @@ def segment(
         Tile(enlarged(t.core), enlarged(t.box), tiled.shape) for t in tiling.tiles(_HALO, _ALIGN)
     ]
     ids, graphs = persist(tiled.map(_merge_inside, plan, tiles=tiles), 2)
-    across = task("merge-across", _merge_across, [plan, granularity.count, tiling], *graphs)
+    across = task("merge-across", _merge_across, [plan, granularity.count, tokens, tiling], *graphs)
     tables = [each for (each,) in persist([across], len(tiles))]
     (regions,) = persist(
         [task("regions", _look_up, [], *pair) for pair in zip(ids, tables, strict=True)], 1
@@ -170,7 +175,7 @@ def _merge_inside(
 
 
 def _merge_across(
-    plan: _Plan, count: int | None, tiling: Tiling, *tiles: _TileGraph
+    plan: _Plan, count: int | None, tokens: Tokens | None, tiling: Tiling, *tiles: _TileGraph
 ) -> list[SpilledArray]:
     """Return the final region of each tile's nodes."""
     starts = np.cumsum([0, *(each.nodes.shape[0] for each in tiles)])
@@ -180,7 +185,7 @@ def _merge_across(
             f"{count:,} regions were asked for, but in chunks this picture parts into at most "
             f"{len(graph.nodes):,}"
         )
-    roots = plan.method.dendrogram(graph, plan.scale).roots(count)[groups]
+    roots = plan.method.dendrogram(graph, plan.scale, tokens).roots(count)[groups]
     return [SpilledArray(part) for part in np.split(roots, starts[1:-1])]
 
 

@@ -15,10 +15,12 @@ from gpuseg.algorithms.dpc import api as dpc
 from gpuseg.algorithms.ncut import api as ncut
 from gpuseg.backend import (
     Backend,
+    CpuBackend,
     Device,
     DeviceArray,
     HostArray,
     InputArray,
+    computed,
     device_context,
     to_numpy,
     with_fallback,
@@ -35,10 +37,12 @@ from gpuseg.hierarchy.kernels.clear_objects import BLOCK_SIDE
 from gpuseg.hierarchy.multiscale import Pyramid, search_diameters
 from gpuseg.hierarchy.pipeline import Settings
 from gpuseg.hierarchy.scale import working_shape
+from gpuseg.hierarchy.tokens import Tokens
 from gpuseg.imaging import inputs
 from gpuseg.imaging.boxes import Box, Tile, relative_to
 from gpuseg.imaging.inputs import Image
 from gpuseg.imaging.inputs.contour_maps import pooled, validate_contour_values
+from gpuseg.imaging.inputs.feature_maps import validate_maps
 from gpuseg.imaging.ranges import IntensityScale
 from gpuseg.imaging.stacks import Stack
 from gpuseg.parameters import validation
@@ -80,8 +84,31 @@ class _Descent(NamedTuple):
         return Pyramid.from_stack(backend, stack, self.factors, 0, self.depth, keeps_objects)
 
 
+class _Maps(NamedTuple):
+    """A network's features are coarse, so they are not tiled."""
+
+    features: InputArray | None
+    covered: tuple[int, ...]
+    channel_axis: int | None
+
+
+@with_fallback
+def _tokens_on_host(maps: _Maps, factor: int, device: Device) -> Tokens | None:
+    with device_context(maps.features, device) as context:
+        tokens = Tokens.from_maps(context.backend, validate_maps(context, *maps), factor)
+        if tokens is None:
+            return None
+        rows = context.backend.to_host(tokens.rows)
+    with CpuBackend() as host:
+        return tokens._replace(rows=host.xp.asarray(rows))
+
+
 def _segment(
-    settings: Settings, start_label: int, contours: InputArray | None = None, **arguments: Any
+    settings: Settings,
+    start_label: int,
+    features: InputArray | None,
+    contours: InputArray | None = None,
+    **arguments: Any,
 ) -> da.Array:
     validation.first_label(start_label, 1)
     reading = {name: arguments[name] for name in INPUTS if name != "start_label"}
@@ -90,6 +117,7 @@ def _segment(
     )
     settings.granularity.check_bands(tiled.scale.channels)
     factors = settings.granularity.checked_factors(tiled.shape, tiled.valid_count)
+    maps = _Maps(computed(features), tiled.shape, tiled.reading.channel_axis)
     is_large = math.prod(working_shape(tiled.shape, factors)) > fine_levels.MAX_WORKING_PIXELS
     if (
         is_large
@@ -97,7 +125,10 @@ def _segment(
         and contours is None
         and isinstance(settings.method, LearnedMethod)
     ):
-        numbered = fine_levels.segment(tiled, settings.granularity, settings.method, factors)
+        tokens = _tokens_on_host(maps, math.prod(factors), reading["device"])
+        numbered = fine_levels.segment(
+            tiled, settings.granularity, settings.method, factors, tokens
+        )
         return stitch_labels(tiled, numbered, start_label)
 
     descent = _Descent(settings, factors, _tiled_depth(math.prod(tiled.shape), factors))
@@ -107,7 +138,9 @@ def _segment(
         _shrink, descent, tiles=tiled.tiling.tiles(*descent.margins(0, factor)), beside=beside
     )
     boxes = [downscale_box(core, factor) for core in tiled.tiling.cores]
-    (found,) = persist([task(settings.name, _find, [descent, boxes, reading["device"]], *small)], 1)
+    (found,) = persist(
+        [task(settings.name, _find, [descent, boxes, maps, reading["device"]], *small)], 1
+    )
     # Boundaries move in a chequerboard order, so a box must start on an even pixel of each level.
     tiles = tiled.tiling.tiles(*descent.margins(_HALO * factor, 2 * factor))
     return stitch_labels(
@@ -165,7 +198,7 @@ def _shrink(
 
 @with_fallback
 def _find(
-    descent: _Descent, boxes: Sequence[Box], device: Device, *small: _Shrunk
+    descent: _Descent, boxes: Sequence[Box], maps: _Maps, device: Device, *small: _Shrunk
 ) -> tuple[tuple[SpilledArray, int]]:
     """Return the regions of the middle level, and a bound on their ids."""
     with device_context(None, device) as context:
@@ -177,7 +210,8 @@ def _find(
 
         stack = Stack.from_image(Image(whole("pixels"), whole("mask"), small[0].scale, None))
         settings, factors, depth = descent
-        multiscale = pipeline.run(backend, stack, settings, whole("contours"), factors, depth)
+        lines, cells = whole("contours"), validate_maps(context, *maps)
+        multiscale = pipeline.run(backend, stack, settings, lines, factors, depth, cells)
         ids = backend.to_host(multiscale.cut(backend, settings.granularity.count)[0])
         return ((SpilledArray(ids), multiscale.id_limit),)
 

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuseg.backend import is_dask
+from gpuseg.backend import HostArray, is_dask
 from gpuseg.cli import paths
 from gpuseg.cli.paths import Job
+from gpuseg.imaging.inputs import find_layout
+from gpuseg.imaging.inputs.feature_maps import channels_last
 from gpuseg.io import formats, metadata
 from gpuseg.io.label_files import as_labels
 from gpuseg.io.lazy import HostOrDask
@@ -77,6 +79,30 @@ def _level_for(path: Path, job: Job, page: int | None) -> int:
 def read_labels(given: Path, job: Job) -> HostOrDask:
     labels, axis, _ = read(given, job, is_stored=True)
     return as_labels(path_of(given, job), labels, axis)
+
+
+def read_features(given: Path, job: Job, image: HostOrDask, channel_axis: Any) -> HostArray:
+    """Return a saved feature map, with its channels moved to where the image has them."""
+    path = path_of(given, job)
+    if formats.suffix(path) != ".npy":
+        raise ValueError(f"{path} must be a feature map that numpy.save wrote")
+    cells = np.load(path, mmap_mode="r")
+    cells = cells[None] if cells.ndim == 3 else cells
+    if cells.ndim == 4:
+        is_alone = len(cells) == 1 and job.series is None
+        if not is_alone and (job.frame is None or job.frame >= len(cells)):
+            raise ValueError(f"{path} holds {len(cells)} map(s); each frame needs one of its own")
+        cells = cells[0 if is_alone else job.frame]
+    shape, axis = find_layout(image, channel_axis, "image")
+    cells = cells.transpose(channels_last(cells.shape, shape, None))
+    return cells if axis is None else np.moveaxis(cells, -1, axis)
+
+
+def with_features(arguments: dict[str, Any], job: Job, image: HostOrDask) -> dict[str, Any]:
+    """Return a method's `arguments`, with the map in place of any path of features."""
+    if (given := arguments.get("features")) is None:
+        return arguments
+    return arguments | {"features": read_features(given, job, image, arguments["channel_axis"])}
 
 
 def read_mask(given: Path, job: Job, is_chunked: bool = False) -> HostOrDask:

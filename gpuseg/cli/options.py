@@ -73,6 +73,10 @@ def _options_of(declaration: Declaration) -> Iterator[inspect.Parameter]:
         elif name == "merger":
             kind = Path
             metavar = "FILE"
+        elif name == "features":
+            kind = Path
+            text = "A network's feature map of the picture, as .npy; or a folder of such, by stem."
+            metavar = "FILE"
         elif parameter.choices and kind is not bool:
             # Not Typer's own choices, so that a wrong one gives the function's message.
             kind = type(parameter.choices[0])

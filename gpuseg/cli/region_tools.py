@@ -101,11 +101,13 @@ def proposals(batch: Batch, own: dict[str, Any]) -> None:
     """Write ranked boxes that may hold objects to CSV."""
 
     def work(job: Job, image: HostOrDask, reading: dict[str, Any]) -> Write:
-        found = regions.proposals(computed(image), **own, **reading)
+        arguments = companions.with_features(own | reading, job, image)
+        found = regions.proposals(computed(image), **arguments)
         write = partial(io.write_table, job.outputs["output"], found)
         return _counting(write, len(found.boxes), "boxes")
 
-    batch.run(work, {"output": Output(batch.output, TABLE_SUFFIXES, batch.ending("csv"))}, [])
+    output = Output(batch.output, TABLE_SUFFIXES, batch.ending("csv"))
+    batch.run(work, {"output": output}, [own["features"]])
 
 
 def _measured(

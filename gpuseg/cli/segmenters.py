@@ -99,6 +99,7 @@ class Segmenting:
             if self.mask is not None:
                 mask = companions.read_mask(self.mask, job, is_dask(image))
             arguments = reading | own | {"mask": mask, "start_label": self.start_label}
+            arguments = companions.with_features(arguments, job, image)
             spacing = declaration_of(method).parameters.get("spacing")
             if spacing is not None and not spacing.why_unused(own):
                 arguments = with_spacing(arguments, job.place, len(shape))
@@ -137,7 +138,7 @@ class Segmenting:
         batch.run(
             work,
             outputs | more,
-            [self.mask, *also_read],
+            [self.mask, own.get("features"), *also_read],
             is_stored=own.get("elevation", False),
             keeps_rgb=self.channel is not None or getattr(own.get("merger"), "bands", 1) > 1,
             timed_by=attrgetter("source"),

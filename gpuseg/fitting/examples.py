@@ -11,11 +11,12 @@ from gpuseg.backend import CpuBackend, HostArray, f32, i64, jit
 from gpuseg.hierarchy import columns
 from gpuseg.hierarchy.agglomeration import LearnedMethod
 from gpuseg.hierarchy.feature_graph import FeatureGraph
-from gpuseg.hierarchy.kernels import learned_cost, rounds
+from gpuseg.hierarchy.kernels import guide_cost, learned_cost, rounds
 from gpuseg.hierarchy.kernels.learned_cost import TERMS
 from gpuseg.hierarchy.kernels.region_features import DeviceGraph, region_graph
 from gpuseg.hierarchy.pixel_features import PixelFeatures
 from gpuseg.hierarchy.scale import Limits, Scale
+from gpuseg.hierarchy.tokens import Tokens
 
 SPECTRAL_TERMS = [
     *(
@@ -101,6 +102,30 @@ class LabelledGraph(NamedTuple):
         halves = 0 * near if second_half is None else totals(second_half)
         return cls(FeatureGraph(*host.all_to_host(*graph)), scale, overlaps, near, halves)
 
+    def with_tokens(
+        self, method: LearnedMethod, tokens: Tokens, places: HostArray | None = None
+    ) -> tuple[Self, HostArray]:
+        """Return what the rounds leave for a guide, and the weights of the plain cost.
+
+        `places` has each pixel's row and column in a larger picture, which the `tokens` cover.
+        """
+        scale = self.scale
+        leaves, groups = after_rounds(self.graph, scale.weights, scale.early_rounds)
+        nodes, at = leaves.nodes.copy(), [columns.Y, columns.X]
+        if places is not None:
+            rows, across = (nodes[:, at].T / leaves.areas).round().astype(int)
+            nodes[:, at] = places[rows, across] * leaves.areas[:, None]
+        with CpuBackend() as host:
+            sums = host.to_host(tokens.sums(host, host.xp.asarray(nodes), [0]))
+            staged, weights = method.last_stage(host, _on(host, leaves), scale)
+            leaves = FeatureGraph(*host.all_to_host(*staged))
+        left, numbers = after_rounds(leaves, weights, scale.late_rounds(is_guided=True))
+        graph = tokens.attached(0, left, membership(numbers) @ sums, scale.unit)
+        members = membership(numbers[groups])
+        overlaps = [members @ each for each in self.overlaps]
+        found = graph, scale, overlaps, members @ self.near, members @ self.second_half
+        return type(self)(*found), weights
+
     def examples(
         self,
         method: LearnedMethod,
@@ -132,7 +157,7 @@ class LabelledGraph(NamedTuple):
             ribbon = (members @ self.near)[smaller] / area
             target = (1 - together) * area / (area + min_area) * (1 - _RIBBON_DISCOUNT * ribbon**4)
             found = Examples(
-                terms_of(graph, chosen, self.scale.unit),
+                terms_of(graph, chosen, self.scale.unit, weights[1]),
                 target.clip(0, 1).astype(np.float32),
                 (times / pairs).astype(np.float32),
                 np.full(len(chosen), level >= len(_ROUNDS_BETWEEN_LEVELS)),
@@ -146,15 +171,16 @@ class LabelledGraph(NamedTuple):
     ) -> Iterator[tuple[FeatureGraph, HostArray]]:
         """Yield the graphs met while merging, and each superpixel's node in them."""
         graph, groups = self.graph, np.arange(len(self.near))
-        for count in _ROUNDS_BETWEEN_LEVELS:
-            yield graph, groups
-            graph, numbers = after_rounds(
-                graph, early, self.scale.early_rounds._replace(rounds=count)
-            )
-            groups = numbers[groups]
-        with CpuBackend() as host:
-            staged = method.last_stage(host, _on(host, graph), self.scale)[0]
-            graph = FeatureGraph(*host.all_to_host(*staged))
+        if not graph.has_tokens:  # Or it is what the rounds have left.
+            for count in _ROUNDS_BETWEEN_LEVELS:
+                yield graph, groups
+                graph, numbers = after_rounds(
+                    graph, early, self.scale.early_rounds._replace(rounds=count)
+                )
+                groups = numbers[groups]
+            with CpuBackend() as host:
+                staged = method.last_stage(host, _on(host, graph), self.scale)[0]
+                graph = FeatureGraph(*host.all_to_host(*staged))
         tree = graph.merge_tree(late, self.scale.unit)
         fewest = max(_FEWEST * (tree.node_count - tree.steps_for(threshold=0)), 2)
         for wanted in np.geomspace(tree.node_count, fewest, _TREE_LEVELS):
@@ -184,10 +210,15 @@ def membership(groups: HostArray) -> csr_array:
     return csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
 
 
-def terms_of(graph: FeatureGraph, chosen: HostArray, unit: float) -> HostArray:
-    """Return the network's inputs for each of the `chosen` edges."""
+def terms_of(
+    graph: FeatureGraph, chosen: HostArray, unit: float, weights: HostArray | None = None
+) -> HostArray:
+    """Return the network's inputs for each of the `chosen` edges.
+
+    With tokens they are the guide's, which need the `weights` of the plain cost.
+    """
     rows = np.empty((len(chosen), TERMS), np.float32)
-    _fill_rows(*graph, chosen, f32(unit), rows)
+    _fill_rows(*graph, chosen, f32(unit), weights if graph.has_tokens else None, rows)
     return rows
 
 
@@ -199,10 +230,15 @@ def _fill_rows(
     edges: HostArray,
     chosen: HostArray,
     unit: float,
+    weights: HostArray | None,
     rows: HostArray,
 ) -> None:
     for row, edge in enumerate(chosen):
-        learned_cost.fill_terms(nodes, i64(a[edge]), i64(b[edge]), edges, edge, unit, rows[row])
+        one, other = i64(a[edge]), i64(b[edge])
+        if weights is None:
+            learned_cost.fill_terms(nodes, one, other, edges, edge, unit, rows[row])
+        else:
+            guide_cost.fill_terms(weights, nodes, one, other, edges, edge, unit, rows[row])
 
 
 def _cosines(shares: csr_array, graph: FeatureGraph, chosen: HostArray) -> HostArray:

@@ -12,6 +12,7 @@ import numpy as np
 from gpuseg.algorithms.objects import with_merger
 from gpuseg.backend import HostArray, InputArray, device_context
 from gpuseg.hierarchy.fitted_cost import FittedCost, Purpose
+from gpuseg.hierarchy.kernels import guide_cost
 from gpuseg.hierarchy.kernels.learned_cost import OFFSET, Layers, term_names
 from gpuseg.imaging.inputs import ChannelAxis
 from gpuseg.imaging.ranges import DataRange
@@ -23,7 +24,8 @@ from gpuseg.parameters.declaration import validated
 _VERSION = 1
 _VERSION_KEY = "gpuseg_merger_version"
 _FOR_EACH_INPUT = "hidden", "skips", "lows", "highs"
-_BACKDROP = "backdrop_"  # Before the names of the second network's arrays.
+# The networks that a merger may lack, with their inputs. Each one's name starts its arrays' names.
+_OPTIONAL = {"backdrop": with_merger.term_names, "guide": guide_cost.term_names}
 _FIELDS = "object_size", "bands", "working_diameter", "unit", "purpose", "score", "shipped_score"
 
 
@@ -36,7 +38,10 @@ class Merger(FittedCost):
     """
 
     score: float
-    """From 0 to 1: its panoptic quality on each half of the pictures, if fitted on the other."""
+    """From 0 to 1: its panoptic quality on each half of the pictures, if fitted on the other.
+
+    With features, if it was fitted with them.
+    """
     shipped_score: float
     """The same for the shipped cost, with `object_size` or with no options, whichever is higher."""
 
@@ -47,6 +52,7 @@ class Merger(FittedCost):
         images: Sequence[InputArray] | InputArray,
         truths: Sequence[InputArray] | InputArray,
         *,
+        features: Sequence[InputArray] | InputArray | None = None,
         rng: Seed = 0,
         channel_axis: ChannelAxis = "auto",
         data_range: DataRange = None,
@@ -61,6 +67,9 @@ class Merger(FittedCost):
         truths : array, (H, W), or list of arrays
             Their labels. Touching objects have different ones, and 0 is the backdrop. Negative or
             masked pixels are unlabelled.
+        features : array, or list of arrays
+            Each picture's feature map, as in `gpuseg.density_peaks`. The merger then also learns
+            how far to trust that network, for the calls that pass its features.
         rng : int or numpy.random.Generator
             Seeds the fit.
         channel_axis, data_range : optional
@@ -87,18 +96,21 @@ class Merger(FittedCost):
         from gpuseg.fitting.truths import LabelledPicture
         from gpuseg.fitting.tuning import tune
 
-        pairs: Any = images, truths
+        given: list[Any] = [images, truths, features]
         if len(getattr(truths, "shape", ())) == 2:
-            pairs = images if isinstance(images, list | tuple) else [images], [truths]
-        if len(pairs[0]) != len(pairs[1]) or not len(pairs[0]):
-            raise ValueError(
-                f"each image needs one truth, but there are {len(pairs[0])} and {len(pairs[1])}"
-            )
+            given = [each if isinstance(each, list | tuple) else [each] for each in given]
+        count = len(given[0])
+        given[2] = count * [None] if features is None else given[2]
+        for name, each in ("truth", given[1]), ("feature map", given[2]):
+            if len(each) != count or not count:
+                raise ValueError(
+                    f"each image needs one {name}, but there are {count} and {len(each)}"
+                )
         # The matrices are small, and on a busy machine BLAS's threads mostly wait for each other.
         with device_context(None, "cpu") as context, threadpool_limits(1, "blas"):
             pictures = [
-                LabelledPicture.from_arrays(context, image, truth, channel_axis, data_range)
-                for image, truth in zip(*pairs, strict=True)
+                LabelledPicture.from_arrays(context, image, truth, channel_axis, data_range, cells)
+                for image, truth, cells in zip(*given, strict=True)
             ]
             if len(bands := sorted({each.stack.channels for each in pictures})) > 1:
                 raise ValueError(f"the images must have the same number of bands, not {bands}")
@@ -114,8 +126,9 @@ class Merger(FittedCost):
             It gets plain arrays, in NumPy's NPZ format.
         """
         arrays = _named(self.weights, term_names())
-        if self.backdrop is not None:
-            arrays |= _named(self.backdrop, with_merger.term_names(), _BACKDROP)
+        for name, terms in _OPTIONAL.items():
+            if (weights := getattr(self, name)) is not None:
+                arrays |= _named(weights, terms(), f"{name}_")
         arrays |= {name: getattr(self, name) for name in _FIELDS}
         arrays |= {"keeps_finder": self.keeps_finder, _VERSION_KEY: _VERSION}
         with replacing_file(Path(path)) as new, new.open("wb") as file:
@@ -148,8 +161,9 @@ class Merger(FittedCost):
     def _from_arrays(cls, arrays: dict[str, Any]) -> Self:
         fields = {name: arrays[name].item() for name in _FIELDS}
         fields["keeps_finder"] = bool(arrays.get("keeps_finder", False))
-        if any(name.startswith(_BACKDROP) for name in arrays):
-            fields["backdrop"] = _weights(arrays, with_merger.term_names(), _BACKDROP)
+        for name, terms in _OPTIONAL.items():
+            if any(key.startswith(f"{name}_") for key in arrays):
+                fields[name] = _weights(arrays, terms(), f"{name}_")
         found = cls(weights=_weights(arrays, term_names()), **fields)
         sizes = found.object_size, found.working_diameter, found.unit, found.bands
         if not (found.purpose in get_args(Purpose) and all(0 < n < math.inf for n in sizes)):

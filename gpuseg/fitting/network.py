@@ -31,8 +31,12 @@ def fit(
     rng: np.random.Generator,
     unused: Sequence[int],
     start: HostArray | None = None,
+    prior: int | None = None,
 ) -> HostArray:
-    """Return the weights of a network that ignores the `unused` terms, as any `start` must."""
+    """Return the weights of a network that ignores the `unused` terms, as any `start` must.
+
+    Its output is a correction to the term `prior`, if there is one.
+    """
     some = examples.terms[:: 1 + len(examples.terms) // _MOST_FOR_STATISTICS]
     lows, highs = np.quantile(some, [_RARE, 1 - _RARE], axis=0).astype(np.float32)
     mean = some.mean(axis=0, dtype=float).astype(np.float32)
@@ -63,6 +67,8 @@ def fit(
         x += noise[rng.integers(_NOISE_ROWS) :][: schedule.batch]
         hidden = np.maximum(x @ net.hidden + net.biases, 0)
         logits = hidden @ net.outputs + x @ net.skips + net.offset
+        if prior is not None:
+            logits += examples.terms[batch, prior]
         error = (np.tanh(logits / 2) / 2 + 0.5 - examples.target[batch]) * weight[batch]
         back = np.outer(error, net.outputs) * (hidden > 0)
         slope.hidden[:], slope.biases[:] = x.T @ back, back.sum(axis=0)

@@ -30,7 +30,9 @@ class Merged(NamedTuple):
     @classmethod
     def from_weights(cls, labelled: LabelledGraph, weights: HostArray) -> Self:
         limits = labelled.scale.early_rounds._replace(max_cost=THRESHOLDS[0] - _MARGIN)
-        graph, groups = after_rounds(labelled.graph, weights, limits)
+        graph, groups = labelled.graph, np.arange(len(labelled.near))
+        if not graph.has_tokens:  # Or the rounds are over.
+            graph, groups = after_rounds(graph, weights, limits)
         return cls(labelled, graph, groups, graph.merge_tree(weights, limits.unit, THRESHOLDS[-1]))
 
 

@@ -12,8 +12,10 @@ from gpuseg.backend import DeviceContext, HostArray, InputArray, ceil_div, segme
 from gpuseg.fitting.examples import boundaries_of
 from gpuseg.hierarchy.multiscale import Pyramid
 from gpuseg.hierarchy.pixel_features import Contrast, PixelFeatures, plain_values
+from gpuseg.hierarchy.tokens import Tokens
 from gpuseg.imaging.grid import Grid
 from gpuseg.imaging.inputs import ChannelAxis, require_2d, validate_image
+from gpuseg.imaging.inputs.feature_maps import FeatureMaps, validate_maps
 from gpuseg.imaging.inputs.label_images import matching_axis, validate_labels
 from gpuseg.imaging.ranges import DataRange
 from gpuseg.imaging.stacks import Stack
@@ -33,6 +35,8 @@ class Window(NamedTuple):
     contrast: Contrast  # The whole picture's.
     truth: HostArray
     second_half: HostArray
+    tokens: Tokens | None  # The whole picture's,
+    places: HostArray  # and the row and the column in it of each pixel here, (H, W, 2).
 
     def features(self, context: DeviceContext, gain: float = 1) -> PixelFeatures:
         contrast = Contrast(*(gain * each for each in self.contrast))
@@ -47,13 +51,15 @@ class Window(NamedTuple):
 
         mask = None if self.stack.mask is None else move(self.stack.mask, 1)
         stack = Stack(move(self.stack.pixels, 1), mask, self.stack.scale)
-        return Window(stack, self.contrast, move(self.truth), move(self.second_half))
+        truth, half, places = map(move, (self.truth, self.second_half, self.places))
+        return Window(stack, self.contrast, truth, half, self.tokens, places)
 
 
 class LabelledPicture(NamedTuple):
     stack: Stack
     truth: HostArray  # Connected objects from 1, the backdrop 0, and -1 where unlabelled.
     areas: HostArray  # Of the objects.
+    maps: FeatureMaps | None
 
     @classmethod
     def from_arrays(
@@ -63,6 +69,7 @@ class LabelledPicture(NamedTuple):
         truth: InputArray,
         channel_axis: ChannelAxis,
         data_range: DataRange,
+        features: InputArray | None = None,
     ) -> Self:
         host = context.backend
         axis = matching_axis(truth, image, channel_axis, "an image")
@@ -81,7 +88,8 @@ class LabelledPicture(NamedTuple):
         objects = host.to_host(ids)
         objects[is_backdrop], objects[is_unlabelled] = 0, -1
         areas = host.to_host(segment_ops.bincount(host, ids, max(objects.max(), 0) + 1))[1:]
-        return cls(Stack.from_image(picture), objects, areas[areas > 0])
+        maps = validate_maps(context, features, picture.shape, picture.channel_axis)
+        return cls(Stack.from_image(picture), objects, areas[areas > 0], maps)
 
     def windows(
         self, context: DeviceContext, factors: tuple[int, ...], rng: np.random.Generator
@@ -95,6 +103,7 @@ class LabelledPicture(NamedTuple):
             np.minimum(np.arange(0, n, factor) + factor // 2, n - 1) for n in self.truth.shape
         )
         truth = self.truth[np.ix_(*middles)] if factor > 1 else self.truth
+        tokens = Tokens.from_maps(host, self.maps, factor)
         boxes = list(itertools.product(*(_spans(truth.max(axis) >= 0) for axis in (1, 0))))
         for box in (boxes[number] for number in rng.permutation(len(boxes))):
             if (is_boundary := boundaries_of(truth[box], GAP)).any():
@@ -102,7 +111,9 @@ class LabelledPicture(NamedTuple):
                 numbers = np.unique(np.append([-1, 0], own), return_inverse=True)[1][2:] - 1
                 along = np.indices(own.shape)[int(own.shape[1] > own.shape[0])]
                 second_half = along > np.median(along[is_boundary])
-                yield Window(small.cropped(box), contrast, numbers.reshape(own.shape), second_half)
+                places = np.moveaxis(np.mgrid[box], 0, -1).astype(np.int32)
+                own = numbers.reshape(own.shape)
+                yield Window(small.cropped(box), contrast, own, second_half, tokens, places)
 
 
 def usual_diameter(pictures: Sequence[LabelledPicture]) -> float:

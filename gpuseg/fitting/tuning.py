@@ -14,14 +14,14 @@ from gpuseg.algorithms.dpc.algorithm import PixelPeaks
 from gpuseg.algorithms.ncut import api as ncut
 from gpuseg.algorithms.objects import with_merger
 from gpuseg.backend import CpuBackend, DeviceContext, HostArray
-from gpuseg.fitting import network, scores
+from gpuseg.fitting import guide, network, scores
 from gpuseg.fitting.backdrop import fit_backdrop
 from gpuseg.fitting.examples import SPECTRAL_TERMS, Examples, LabelledGraph
 from gpuseg.fitting.scores import Merged
 from gpuseg.fitting.truths import LabelledPicture, Window, usual_diameter
 from gpuseg.hierarchy.agglomeration import LearnedMethod
 from gpuseg.hierarchy.fitted_cost import FittedCost, Purpose
-from gpuseg.hierarchy.kernels import learned_cost
+from gpuseg.hierarchy.kernels import guide_cost, learned_cost
 from gpuseg.hierarchy.scale import OBJECT_DIAMETER, Granularity, Scale
 from gpuseg.imaging.inputs import Image
 from gpuseg.metrics import object_scores
@@ -94,7 +94,7 @@ class _Trial:
     def finder_quality(self, context: DeviceContext) -> float:
         """Return the shipped finder's panoptic quality. Its false objects count in full."""
         total, count = 0.0, 0
-        for (stack, _, truth, _), scale in self.windows:
+        for (stack, _, truth, *_), scale in self.windows:
             size = 2 * math.sqrt(scale.unit / self.cost.unit / math.pi)
             mask = None if stack.mask is None else stack.mask[0]
             image = Image(stack.pixels[0], mask, stack.scale, -1)
@@ -124,7 +124,7 @@ def tune(
         return network.fit(examples, _SCHEDULE, rng, SPECTRAL_TERMS, start.cost.weights)
 
     # 2. Fit on the pairs that merging meets, and then on those that the new cost meets too.
-    graphs = start.graphs + _copies(context, start.windows, rng)
+    graphs = start.graphs + [graph for _, graph in _copies(context, start.windows, rng)]
     weights, parts = start.cost.weights, []
     for _ in range(_PASSES):
         parts += _examples(graphs, weights, rng)
@@ -141,6 +141,7 @@ def tune(
     rival = max(start, usual, scene, key=lambda each: each.shipped[_best(each.shipped)])
     if rival.shipped[_best(rival.shipped)] > quality[_best(quality)] + _HALF_LOSS:
         cost, quality, halves = rival.cost, rival.shipped, [rival.shipped_merges]
+        start, others = rival, 2 * [rival.cost.weights]
     weights, threshold = cost.weights.copy(), scores.THRESHOLDS[_best(quality)]
     weights[learned_cost.OFFSET] -= threshold
     before = max(each.shipped[scores.AT_ZERO] for each in (usual, scene))
@@ -152,7 +153,70 @@ def tune(
     score = float(quality[_best(quality)])
     keeps_finder = usual.finder_quality(context) > score
     cost = replace(cost, weights=weights, backdrop=backdrop, keeps_finder=keeps_finder)
+
+    # 7. Learn how far to trust a network's features.
+    if guided := [each for each in start.windows if each[0].tokens is not None]:
+        shift = np.arange(len(weights)) == learned_cost.OFFSET
+        plain = [replace(cost, weights=each - np.float32(threshold) * shift) for each in others]
+        correction, score = _tune_guide(context, guided, plain, score, rng)
+        cost = replace(cost, guide=correction)
     return Tuned(cost, score, float(before))
+
+
+def _tune_guide(
+    context: DeviceContext,
+    windows: Sequence[tuple[Window, Scale]],
+    costs: Sequence[FittedCost],
+    plain_score: float,
+    rng: np.random.Generator,
+) -> tuple[HostArray, float]:
+    """Return a guide and its score. Each half of the pictures is merged by its own of the `costs`.
+
+    That was fitted on the other half: a cost that had seen the labels would leave little to mend.
+    """
+    labelled = [(each[0], _labelled(context, *each, _PEAKS)) for each in windows]
+    labelled += _copies(context, windows, rng)
+    halves = [
+        [
+            graph._replace(scale=graph.scale._replace(merger=cost)).with_tokens(
+                _PEAKS, window.tokens, window.places
+            )[0]
+            for window, graph in labelled
+            if window.tokens is not None
+        ]
+        for cost in costs
+    ]
+    shipped = guide_cost.network(costs[0].purpose)
+
+    def fit(examples: Examples) -> HostArray:
+        if not len(examples.terms):
+            return shipped
+        return guide.fit(examples.weighted(1, _STAKE), _SCHEDULE, rng, shipped)
+
+    def score(guides: Sequence[HostArray]) -> HostArray:
+        both = [np.concatenate([c.weights, g]) for c, g in zip(costs, guides, strict=True)]
+        return _quality(
+            [
+                [Merged.from_weights(each, both[h]) for each in halves[h][: len(windows)]]
+                for h in (0, 1)
+            ]
+        )
+
+    weights, parts = shipped, []
+    for _ in range(_PASSES):
+        for half, cost in enumerate(costs):
+            found = _examples(halves[half], np.concatenate([cost.weights, weights]), rng)
+            parts += [each.where(each.in_second_half == half) for each in found]
+        examples = Examples.joined(parts)
+        weights = fit(examples)
+    others = [fit(examples.where(examples.in_second_half != half)) for half in (0, 1)]
+    rivals = [((others[0] + others[1] + 2 * weights) / 4, score(others))]
+    rivals.append((shipped.copy(), score(2 * [shipped])))
+    weights, quality = max(rivals, key=lambda each: each[1][_best(each[1])])
+    if quality[_best(quality)] < plain_score - _HALF_LOSS:  # The features only mislead.
+        return np.zeros_like(weights), plain_score
+    weights[learned_cost.OFFSET] -= scores.THRESHOLDS[_best(quality)]
+    return weights, float(quality[_best(quality)])
 
 
 def _trials(
@@ -175,7 +239,7 @@ def _trials(
 
 def _copies(
     context: DeviceContext, windows: Sequence[tuple[Window, Scale]], rng: np.random.Generator
-) -> list[LabelledGraph]:
+) -> list[tuple[Window, LabelledGraph]]:
     """Return turned copies, each at another contrast and unit. Some have Ncut's superpixels."""
     count = min(_ENOUGH_PIXELS // sum(window.stack.size for window, _ in windows), _MOST_COPIES)
     methods = itertools.cycle([ncut.boundary_method(), _PEAKS, _PEAKS])
@@ -183,7 +247,8 @@ def _copies(
     for turn, (window, scale) in itertools.product(range(1, max(count, 2)), windows):
         gain, growth = np.exp(rng.uniform(-_VARIETY, _VARIETY, 2))
         grown = scale._replace(unit=scale.unit * growth**2)
-        graphs.append(_labelled(context, window.turned(turn), grown, next(methods), gain))
+        turned = window.turned(turn)
+        graphs.append((turned, _labelled(context, turned, grown, next(methods), gain)))
     return graphs
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuseg.backend import Backend, CpuBackend, DeviceArray, HostArray
+from gpuseg.backend import Backend, CpuBackend, DeviceArray, HostArray, segment_ops
 from gpuseg.hierarchy import ribbons
 from gpuseg.hierarchy.columns import COLOR_STEP
 from gpuseg.hierarchy.dendrograms import Dendrogram
@@ -19,6 +19,7 @@ from gpuseg.hierarchy.merge_tree import MergeTree
 from gpuseg.hierarchy.pixel_features import PixelFeatures
 from gpuseg.hierarchy.scale import Scale
 from gpuseg.hierarchy.superpixels import Relief, Superpixels, basins
+from gpuseg.hierarchy.tokens import Tokens
 
 # Where a count leaves a region fewer pixels than this, a grid cuts the basins finer.
 MIN_AREA = 100
@@ -79,29 +80,48 @@ class LearnedMethod(ABC):
         return basins(backend, features, relief, origin, max_area, has_walls)
 
     def dendrograms(
-        self, backend: Backend, graph: DeviceGraph, scale: Scale, starts: Sequence[int] = (0,)
+        self,
+        backend: Backend,
+        graph: DeviceGraph,
+        scale: Scale,
+        starts: Sequence[int] = (0,),
+        tokens: Tokens | None = None,
     ) -> list[Dendrogram]:
         """Merge to the default cut, overwriting `graph`. Each picture's nodes follow its start."""
         graph, weights = self.last_stage(backend, graph, scale)
-        graph, history = rounds.merge(backend, graph, weights, scale.late_rounds)
-        *left, numbers, owner, changed_in, best = backend.all_to_host(*graph, *history)  # Waits.
+        sums = [] if tokens is None else [tokens.sums(backend, graph.nodes, starts)]
+        graph, history = rounds.merge(backend, graph, weights, scale.late_rounds(bool(sums)))
+        sums = [
+            segment_ops.segment_sum(backend, history.numbers, len(graph.nodes), each, np.float32)
+            for each in sums
+        ]
+        found = backend.all_to_host(*graph, *history, *sums)  # Waits for the device.
+        left, (numbers, owner, changed_in, best) = FeatureGraph(*found[:4]), found[4:8]
+        if tokens is not None:
+            weights = np.concatenate([weights, scale.guide])
 
-        def finish(leaves: slice) -> Dendrogram:
+        def finish(picture: int) -> Dendrogram:
+            leaves = slice(*[*starts, None][picture : picture + 2])
             own = numbers[leaves]
-            first = own.min()
+            first, stop = own.min(), own.max() + 1
             merged = _Rounds(
                 own - first, owner[leaves] - leaves.start, changed_in[leaves], best[leaves]
             )
-            part = FeatureGraph(*left).part(first, own.max() + 1)
+            part = left.part(first, stop)
+            if tokens is not None:
+                part = tokens.attached(picture, part, found[-1][first:stop], scale.unit)
             return self._finished(merged, part, weights, scale)
 
         with CpuBackend() as host:
-            return host.map(finish, map(slice, starts, [*starts[1:], None]))
+            return host.map(finish, range(len(starts)))
 
-    def dendrogram(self, graph: FeatureGraph, scale: Scale) -> Dendrogram:
-        """As `dendrograms`, for one picture whose graph is on the host."""
+    def dendrogram(
+        self, graph: FeatureGraph, scale: Scale, tokens: Tokens | None = None
+    ) -> Dendrogram:
+        """As `dendrograms`, for one picture whose graph and tokens are on the host."""
         with CpuBackend() as host:
-            return self.dendrograms(host, DeviceGraph(*map(host.xp.asarray, graph)), scale)[0]
+            there = DeviceGraph(*map(host.xp.asarray, graph))
+            return self.dendrograms(host, there, scale, tokens=tokens)[0]
 
     def _finished(
         self, merged: "_Rounds", graph: FeatureGraph, weights: HostArray, scale: Scale

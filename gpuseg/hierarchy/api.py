@@ -15,6 +15,7 @@ from gpuseg.hierarchy.pipeline import Settings
 from gpuseg.hierarchy.scale import Granularity, working_shape
 from gpuseg.imaging import inputs
 from gpuseg.imaging.inputs import ChannelAxis, contour_maps
+from gpuseg.imaging.inputs.feature_maps import validate_maps
 from gpuseg.imaging.ranges import DataRange
 from gpuseg.imaging.stacks import Stack
 from gpuseg.parameters import validation
@@ -45,7 +46,7 @@ class Hierarchy(Generic[ArrayT]):
 
     @validated
     def cut(self, n_segments: Count = None) -> ArrayT:
-        """Cut the tree, without another solve. Dendrogram nest, but for boundary pixels.
+        """Cut the tree, without another solve. Cuts nest, but for boundary pixels.
 
         Parameters
         ----------
@@ -73,6 +74,7 @@ def build_hierarchy(
     start_label: int,
     device: Device,
     contours: InputArray | None = None,
+    features: InputArray | None = None,
 ) -> Hierarchy[ArrayT]:
     """Run the pipeline in memory."""
     with device_context(image, device) as context:
@@ -90,7 +92,9 @@ def build_hierarchy(
         lines = None
         if contours is not None:
             lines = contour_maps.validate_contours(context, contours, picture.shape, picture.mask)
-        multiscale = pipeline.run(context.backend, Stack.from_image(picture), settings, lines)
+        maps = validate_maps(context, features, picture.shape, picture.channel_axis)
+        stack = Stack.from_image(picture)
+        multiscale = pipeline.run(context.backend, stack, settings, lines, maps=maps)
         return Hierarchy(multiscale.id_limit, multiscale, context.reopener(), start_label)
 
 

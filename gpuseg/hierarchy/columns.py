@@ -38,3 +38,21 @@ EMBEDDING = NODE_COLUMNS  # Normalized Cuts adds these.
 MAX_NODE_COLUMNS = EMBEDDING + LANES
 
 FOR_CUDA = constants_in(vars())
+
+# With a network's features, the host's rows go on. A boundary's has a second block of sums:
+TOKEN_DISTANCE, TOKEN_CONTRAST, TOKEN_EDGE = range(EDGE_COLUMNS, EDGE_COLUMNS + 3)
+# A region's has that block's sums over its boundaries, and then those of its tokens' rows.
+TOKEN_OUTLINE = MAX_NODE_COLUMNS
+TOKENS = TOKEN_OUTLINE + LANES
+
+# A token's row: its own values, those of its picture, and its components twice.
+TOKEN_SQUARE, TOKEN_ENERGY, TOKEN_STEP = range(3)  # Of `DIRECTION`, `OFFSET`, and to a neighbour.
+MEAN_STEP, TOKEN_AREA, MEAN_DISTANCE, EXPLAINED, AGREEMENT, VARIANCE, LEADING, CAPTURED = range(
+    3, 11
+)
+COMPONENTS = 2 * LANES
+DIRECTION = LANES  # Scaled to about unit length.
+OFFSET = DIRECTION + COMPONENTS  # From the picture's mean, in the tokens' usual length.
+TOKEN_COLUMNS = OFFSET + COMPONENTS
+
+WITH_TOKENS = constants_in(vars())

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuseg.backend import Backend, CpuBackend, HostArray, f32, segment_ops
-from gpuseg.hierarchy.columns import AREA, EDGE_COLUMNS, OUTLINE
+from gpuseg.hierarchy.columns import AREA, EDGE_COLUMNS, OUTLINE, TOKEN_OUTLINE, TOKENS
 from gpuseg.hierarchy.kernels import learned_cost
 from gpuseg.hierarchy.kernels.merge_cost import Criterion, Learned
 from gpuseg.hierarchy.kernels.region_features import PairWeights, region_graph
@@ -30,6 +30,10 @@ class FeatureGraph(NamedTuple):
     @property
     def areas(self) -> HostArray:
         return self.nodes[:, AREA]
+
+    @property
+    def has_tokens(self) -> bool:
+        return bool(self.edges.shape[1] > EDGE_COLUMNS)
 
     def part(self, first: int, stop: int) -> "FeatureGraph":
         """Return the nodes from `first` to `stop`, whose edges lie together and stay among them."""
@@ -60,8 +64,10 @@ class FeatureGraph(NamedTuple):
 
     def with_outlines(self) -> "FeatureGraph":
         """Sum each node's edges into its row, in place."""
-        sides = (_sums(end, len(self.nodes), self.edges) for end in (self.a, self.b))
-        self.nodes[:, OUTLINE : OUTLINE + EDGE_COLUMNS] = sum(sides)
+        sums = np.add(*(_sums(end, len(self.nodes), self.edges) for end in (self.a, self.b)))
+        self.nodes[:, OUTLINE : OUTLINE + EDGE_COLUMNS] = sums[:, :EDGE_COLUMNS]
+        if self.has_tokens:
+            self.nodes[:, TOKEN_OUTLINE:TOKENS] = sums[:, EDGE_COLUMNS:]
         return self
 
     def merge_tree(self, weights: HostArray, unit: float, threshold: float = np.inf) -> MergeTree:

@@ -24,6 +24,8 @@ class FittedCost:
     weights: HostArray = field(repr=False)
     # The network that tells backdrop from objects. The first files have none.
     backdrop: HostArray | None = field(default=None, repr=False, kw_only=True)
+    # The correction for a network's features, if it was fitted with any.
+    guide: HostArray | None = field(default=None, repr=False, kw_only=True)
     keeps_finder: bool = field(default=False, repr=False, kw_only=True)
     """Whether `gpuseg.objects` does better with its shipped finder, and takes only the size."""
 

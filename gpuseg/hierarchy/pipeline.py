@@ -1,5 +1,6 @@
 """The steps that density peaks and Normalized Cuts share, in memory, in batches and in chunks."""
 
+import math
 import operator
 from typing import NamedTuple
 
@@ -11,8 +12,10 @@ from gpuseg.hierarchy.kernels.region_features import region_graph
 from gpuseg.hierarchy.multiscale import Multiscale, Pyramid
 from gpuseg.hierarchy.pixel_features import PixelFeatures
 from gpuseg.hierarchy.scale import Granularity, Scale
+from gpuseg.hierarchy.tokens import Tokens
 from gpuseg.imaging.inputs.contour_maps import pooled, up_to_one
-from gpuseg.imaging.stacks import Stack
+from gpuseg.imaging.inputs.feature_maps import FeatureMaps
+from gpuseg.imaging.stacks import NeedsSingleCalls, Stack
 
 
 class Settings(NamedTuple):
@@ -28,10 +31,6 @@ class Settings(NamedTuple):
         return follows_color and self.granularity.keeps_clear_objects
 
 
-class NeedsSingleCalls(Exception):
-    """A picture of a stack has too few superpixels, so each must be segmented alone."""
-
-
 def run(
     backend: Backend,
     stack: Stack,
@@ -39,6 +38,7 @@ def run(
     contours: DeviceArray | None = None,
     factors: tuple[int, ...] | None = None,
     depth: int = 0,
+    maps: FeatureMaps | None = None,
 ) -> Multiscale:
     """Return the pictures' merge trees, for `Multiscale.cut`. Several pictures may have no mask.
 
@@ -52,6 +52,7 @@ def run(
         factors = granularity.checked_factors(stack.shape, stack.valid_counts(backend)[0])
     if contours is not None:
         contours = up_to_one(backend, pooled(backend, contours, factors[depth:]))
+    tokens = Tokens.from_maps(backend, maps, math.prod(factors))
     pyramid = Pyramid.from_stack(
         backend, stack, factors, depth, len(factors), settings.keeps_clear_objects
     )
@@ -89,5 +90,6 @@ def run(
     del features, leaves, history
 
     # 6. Merge on, with Ncut's eigenvectors in the cost: in rounds, and the last few on the host.
-    trees = method.dendrograms(backend, graph, scale, starts)
+    #    There the cost also reads the tokens of a network's features.
+    trees = method.dendrograms(backend, graph, scale, starts, tokens)
     return Multiscale(pyramid, Dendrograms(ids, trees, method.follows_color))

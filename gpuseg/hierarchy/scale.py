@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from gpuseg.backend import HostArray, ceil_div
 from gpuseg.hierarchy.fitted_cost import FittedCost, Purpose
-from gpuseg.hierarchy.kernels import learned_cost
+from gpuseg.hierarchy.kernels import guide_cost, learned_cost
 from gpuseg.imaging import pyramid
 
 WORKING_SIZE = 150_000  # About a BSDS500 photograph.
@@ -24,7 +24,8 @@ _COST_PER_LOG_DETAIL = -0.6  # So that twice the detail leaves about twice the r
 _ROUND_UNITS = {"scene": 1 / 16, "objects": 4}
 _ROUND_PIXELS = 300  # Or few would merge where the unit is small.
 _ROUND_MARGIN = 0.5  # The rounds leave doubtful merges to the exact order.
-_JOINING_MARGIN = 1.0
+_JOINING_MARGIN = 0.5  # Beyond that.
+_GUIDED_MARGINS = {"scene": 2.5, "objects": 1.5}  # Features may overturn a surer merge.
 
 
 class Limits(NamedTuple):
@@ -121,6 +122,12 @@ class Scale(NamedTuple):
         return learned_cost.network(self.purpose) if self.merger is None else self.merger.weights
 
     @property
+    def guide(self) -> HostArray:
+        """The correction to the cost for a network's features."""
+        own = None if self.merger is None else self.merger.guide
+        return guide_cost.network(self.purpose) if own is None else own
+
+    @property
     def follows_frame(self) -> bool:
         """Whether the regions' size is a share of the picture, and not a number of pixels."""
         return self.purpose == "scene" and self.merger is None
@@ -150,11 +157,10 @@ class Scale(NamedTuple):
         max_area = min(usual, self.valid_area / max(self.at_least, 1))
         return Limits(14, self.unit, self.threshold - _ROUND_MARGIN, max_area)
 
-    @property
-    def late_rounds(self) -> Limits:
+    def late_rounds(self, is_guided: bool = False) -> Limits:
         """They make most of the tree below the default cut."""
-        joining = self.threshold - _JOINING_MARGIN
-        return Limits(24, self.unit, self.threshold - _ROUND_MARGIN, max_joining_cost=joining)
+        most = self.threshold - (_GUIDED_MARGINS[self.purpose] if is_guided else _ROUND_MARGIN)
+        return Limits(24, self.unit, most, max_joining_cost=most - _JOINING_MARGIN)
 
 
 def working_shape(shape: tuple[int, ...], factors: tuple[int, ...]) -> tuple[int, ...]:

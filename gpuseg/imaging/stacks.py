@@ -11,6 +11,10 @@ from gpuseg.imaging.inputs import Image
 from gpuseg.imaging.ranges import IntensityScale
 
 
+class NeedsSingleCalls(Exception):
+    """The pictures of a stack need different steps, so each must be taken alone."""
+
+
 @dataclass(frozen=True)
 class Stack:
     """As `Image`, with a first axis that numbers the pictures."""

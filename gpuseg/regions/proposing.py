@@ -97,6 +97,7 @@ def proposals(
     image: ArrayT,
     n: Annotated[int, Bounds(1)] = 1000,
     *,
+    features: InputArray | None = None,
     working_size: WorkingSize = _WORKING_SIZE,
     mask: InputArray | None = None,
     channel_axis: ChannelAxis = "auto",
@@ -111,6 +112,8 @@ def proposals(
         Grey, colour or multi-band.
     n : int
         The most boxes to return. A photograph gives a few hundred.
+    features : array, (h, w, D) or (D, h, w)
+        A network's feature map, as in `gpuseg.density_peaks`.
     working_size : int
         The pixels of the copy in which regions are found. Raise it for smaller objects.
     mask, channel_axis, data_range, device : optional
@@ -129,6 +132,7 @@ def proposals(
         data_range=data_range,
         start_label=0,
         device=device,
+        features=features,
     )
     multiscale, reopen = tree._multiscale, tree._reopen
     leaves, (cuts,) = multiscale.id_limit, multiscale.dendrograms.trees

@@ -16,7 +16,8 @@ from gpuseg.torch import batching
 
 P = ParamSpec("P")
 
-_FROM_FORWARD = "image", "trimap", "markers", "mask", "contours", "channel_axis", "progress"
+_ARRAYS = "image", "trimap", "markers", "mask", "contours", "features"
+_FROM_FORWARD = *_ARRAYS, "channel_axis", "progress"
 _DOCSTRING_WIDTH = 96
 
 

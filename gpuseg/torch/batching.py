@@ -30,6 +30,10 @@ def check_batch(images: object) -> None:
 def validate_planes(images: Tensor, planes: Tensor | None, name: str) -> Tensor | None:
     """Return an argument that has one value for each pixel, without its channel axis if any."""
     count, _, *shape = images.shape
+    if name == "features":  # These keep their channels, and have a resolution of their own.
+        if planes is not None and (planes.ndim != 4 or len(planes) != count):
+            raise ValueError(f"features must be ({count}, D, h, w), not {tuple(planes.shape)}")
+        return planes
     if planes is not None and tuple(planes.shape) not in ((count, *shape), (count, 1, *shape)):
         raise ValueError(f"{name} has shape {tuple(planes.shape)}; it needs {(count, *shape)}")
     return None if planes is None else planes.reshape(count, *shape)

@@ -75,7 +75,7 @@ class Felzenszwalb(_Segmenter):
         return stacked.felzenszwalb(images, masks, **self._options)
 
 
-class DensityPeaks(_Segmenter):
+class DensityPeaks(MethodModule):
     """`gpuseg.density_peaks` over a batch of pictures."""
 
     _method = gpuseg.density_peaks
@@ -84,22 +84,45 @@ class DensityPeaks(_Segmenter):
     def __init__(self, *args: Any, **keywords: Any) -> None:
         super().__init__(*args, **keywords)
 
-    def _segment(self, images: Tensor, mask: Tensor | None) -> Tensor:
-        return _by_hierarchy(self, dpc.settings, images, mask=mask)
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def forward(
+        self, images: Tensor, mask: Tensor | None = None, *, features: Tensor | None = None
+    ) -> Tensor:
+        """Segment each image.
+
+        Parameters
+        ----------
+        images : Tensor, (N, C, H, W)
+            The batch.
+        mask : Tensor, (N, H, W) or (N, 1, H, W)
+            True where pixels are valid.
+        features : Tensor, (N, D, h, w)
+            Each image's feature map, as in `gpuseg.density_peaks`.
+
+        Returns
+        -------
+        int32 Tensor, (N, H, W)
+            Labels. Each image's start at `start_label`.
+        """
+        return _by_hierarchy(self, dpc.settings, images, features, mask=mask)
 
 
 def _by_hierarchy(
     module: MethodModule,
     settings_of: Callable[..., Settings],
     images: Tensor,
+    features: Tensor | None,
     **planes: Tensor | None,
 ) -> Tensor:
     labels = None
     if module._shares_launches(images) and all(each is None for each in planes.values()):
         settings = settings_of(**module._options)
         if isinstance(settings.method, LearnedMethod) and settings.method.takes_stacks:
-            labels = stacked.hierarchy(images, settings, **module._options)
-    return batching.stack(module._for_each(images, **planes)) if labels is None else labels
+            maps = batching.validate_planes(images, features, "features")
+            labels = stacked.hierarchy(images, maps, settings, **module._options)
+    if labels is None:
+        labels = batching.stack(module._for_each(images, features=features, **planes))
+    return labels
 
 
 class NormalizedCut(MethodModule):
@@ -113,7 +136,12 @@ class NormalizedCut(MethodModule):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(
-        self, images: Tensor, mask: Tensor | None = None, contours: Tensor | None = None
+        self,
+        images: Tensor,
+        mask: Tensor | None = None,
+        contours: Tensor | None = None,
+        *,
+        features: Tensor | None = None,
     ) -> Tensor:
         """Segment each image.
 
@@ -125,13 +153,15 @@ class NormalizedCut(MethodModule):
             True where pixels are valid.
         contours : Tensor, (N, H, W) or (N, 1, H, W)
             Each image's contour map, as in `gpuseg.normalized_cut`.
+        features : Tensor, (N, D, h, w)
+            Each image's feature map, as in `gpuseg.density_peaks`.
 
         Returns
         -------
         int32 Tensor, (N, H, W)
             Labels. Each image's start at `start_label`.
         """
-        return _by_hierarchy(self, ncut.settings, images, mask=mask, contours=contours)
+        return _by_hierarchy(self, ncut.settings, images, features, mask=mask, contours=contours)
 
 
 class FuzzyCMeans(MethodModule):

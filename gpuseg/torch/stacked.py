@@ -12,11 +12,12 @@ from torch import Tensor
 
 from gpuseg.backend import Device, DeviceContext, device_context, memory
 from gpuseg.hierarchy import api, pipeline
-from gpuseg.hierarchy.pipeline import NeedsSingleCalls, Settings
+from gpuseg.hierarchy.pipeline import Settings
 from gpuseg.imaging.inputs import Footprint, find_layout, mattes
 from gpuseg.imaging.inputs.batch_images import validate_stacks
+from gpuseg.imaging.inputs.feature_maps import validate_maps
 from gpuseg.imaging.ranges import DataRange, Use
-from gpuseg.imaging.stacks import Stack, pick
+from gpuseg.imaging.stacks import NeedsSingleCalls, Stack, pick
 from gpuseg.parameters import validation
 from gpuseg.torch.batching import STACK_PIXELS, stack_bands
 from gpuseg.torch.results import FuzzyBatch, MatteBatch
@@ -76,6 +77,7 @@ def slic(
 
 def hierarchy(
     images: Tensor,
+    features: Tensor | None,
     settings: Settings,
     data_range: DataRange,
     start_label: int,
@@ -90,8 +92,10 @@ def hierarchy(
         footprint = partial(api.footprint, settings.granularity)
         slabs = _slabs(context, images, None, data_range, "statistics", footprint)
         for numbers, stack in chain.from_iterable(slabs):
+            own = features if features is None or len(stack) == len(images) else features[numbers]
+            maps = validate_maps(context, own, stack.shape, 0, is_batch=True)
             try:
-                multiscale = pipeline.run(context.backend, stack, settings)
+                multiscale = pipeline.run(context.backend, stack, settings, maps=maps)
             except NeedsSingleCalls:
                 return None
             groups.append(numbers)

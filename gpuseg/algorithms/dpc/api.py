@@ -24,6 +24,7 @@ def density_peaks(
     recipe: Literal["improved", "paper"] = "improved",
     object_size: Annotated[ObjectSize, OnlyFor(recipe="improved")] = None,
     merger: Annotated[MergerArgument, OnlyFor(recipe="improved")] = None,
+    features: Annotated[InputArray | None, OnlyFor(recipe="improved")] = None,
     working_size: WorkingSize = None,
     mask: InputArray | None = None,
     channel_axis: ChannelAxis = "auto",
@@ -54,6 +55,9 @@ def density_peaks(
         regions, and whatever stands out plainly, however small.
     merger : Merger
         A merge cost that was fitted on pictures of this kind. It brings its own `object_size`.
+    features : array, (h, w, D) or (D, h, w)
+        A network's feature map of the whole picture, at any resolution, with its channels where
+        the image has them. Regions then follow what the network sees as one thing.
     working_size : int
         Regions are found on a copy of about this many pixels, and their boundaries then follow the
         full picture's edges. By default 150,000, or as many as the other options need.
@@ -82,8 +86,8 @@ def density_peaks(
     6
     """
     chosen = settings(n_clusters, detail, recipe, object_size, working_size, merger)
-    tree = build_hierarchy(chosen, image, mask, channel_axis, data_range, start_label, device)
-    return tree.cut(n_clusters)
+    reading = mask, channel_axis, data_range, start_label, device
+    return build_hierarchy(chosen, image, *reading, features=features).cut(n_clusters)
 
 
 def settings(

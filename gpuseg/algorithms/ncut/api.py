@@ -38,6 +38,7 @@ class Keywords(TypedDict, total=False):
     max_iter: Annotated[shared.MaxIter, Default(shared.MAX_ITER)]
     object_size: shared.ObjectSize
     merger: shared.Merger
+    features: shared.Features
     working_size: WorkingSize
     mask: InputArray | None
     channel_axis: Annotated[ChannelAxis, Default("auto")]
@@ -106,6 +107,8 @@ def normalized_cut(image: ArrayT, n_segments: Count = None, **keywords: Unpack[K
     merger : Merger
         For "boundary": a merge cost that was fitted on pictures of this kind.
         It brings its own `object_size`, and reads no eigenvectors.
+    features : array, (h, w, D) or (D, h, w)
+        For "boundary": a network's feature map, as in `gpuseg.density_peaks`.
     working_size : int
         Regions are found on a copy of about this many pixels, and their boundaries then follow the
         full picture's edges. By default 150,000, or as many as the other options need.
@@ -154,7 +157,7 @@ def hierarchy(
         As in `gpuseg.normalized_cut`.
     radius, sigma, spatial_sigma, solver, tol, max_iter : optional
         As in `gpuseg.normalized_cut`.
-    object_size, merger, working_size : optional
+    object_size, merger, features, working_size : optional
         As in `gpuseg.normalized_cut`.
     mask, channel_axis, data_range, start_label, device : optional
         As in `gpuseg.felzenszwalb`.
@@ -210,7 +213,7 @@ def boundary_method(**options: Unpack[Keywords]) -> algorithm.Boundary:
 
 
 def _solve(chosen: Settings, image: ArrayT, given: Keywords) -> Hierarchy[ArrayT]:
-    reading = given["mask"], given["channel_axis"], given["data_range"]
+    reading = given["mask"], given["channel_axis"], given["data_range"], given["start_label"]
     return build_hierarchy(
-        chosen, image, *reading, given["start_label"], given["device"], given["contours"]
+        chosen, image, *reading, given["device"], given["contours"], given["features"]
     )

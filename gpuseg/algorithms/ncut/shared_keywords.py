@@ -48,6 +48,7 @@ MAX_ITER: Final = 30
 Detail: TypeAlias = Annotated[api.Detail, OnlyFor(method="boundary", n_segments=None)]
 ObjectSize: TypeAlias = Annotated[api.ObjectSize, OnlyFor(method="boundary")]
 Merger: TypeAlias = Annotated[MergerArgument, OnlyFor(method="boundary", contours=None)]
+Features: TypeAlias = Annotated[InputArray | None, OnlyFor(method="boundary", contours=None)]
 Split: TypeAlias = Annotated[algorithm.Split, OnlyFor(method="recursive")]
 SPLIT: Final = "search"
 NcutThreshold: TypeAlias = Annotated[

@@ -118,23 +118,24 @@ class Layers(NamedTuple):
         return np.concatenate([np.ravel(each) for each in self], dtype=np.float32)
 
 
+def names_between(constants: dict[str, float], first: str, last: str) -> list[str]:
+    """Return the names of a run of constants, in lower case and in the order of their values."""
+    declared = list(constants)
+    block = declared[declared.index(first) : declared.index(last) + 1]
+    return [name.lower() for name in sorted(block, key=constants.__getitem__)]
+
+
 def term_names() -> list[str]:
     """Return the networks' inputs in order, named after the constants that place them."""
-
-    def names(constants: dict[str, float], first: str, last: str) -> list[str]:
-        declared = list(constants)
-        block = declared[declared.index(first) : declared.index(last) + 1]
-        return [name.lower() for name in sorted(block, key=constants.__getitem__)]
-
-    edge = names(columns.FOR_CUDA, "LENGTH", "RIDGE")
-    region = names(FOR_CUDA, "SIZE", "CHROMA_UNIFORMITY")
+    edge = names_between(columns.FOR_CUDA, "LENGTH", "RIDGE")
+    region = names_between(FOR_CUDA, "SIZE", "CHROMA_UNIFORMITY")
     blocks = {
         "boundary": edge,
         "smaller_outline": edge,
         "larger_outline": edge,
         "smaller": region,
         "larger": region,
-        "pair": names(FOR_CUDA, "COLOR_DISTANCE", "JOINT_SIZE"),
+        "pair": names_between(FOR_CUDA, "COLOR_DISTANCE", "JOINT_SIZE"),
     }
     return [f"{owner}.{name}" for owner, block in blocks.items() for name in block]
 
@@ -155,7 +156,7 @@ def linear(slopes: dict[int, float], offset: float) -> HostArray:
 
 
 @inline
-def _block(rows: HostArray, row: int, first: int) -> Lanes:
+def block_of(rows: HostArray, row: int, first: int) -> Lanes:
     return load(rows, row * rows.shape[1] + first)
 
 
@@ -165,7 +166,7 @@ def _describe(
 ) -> Lanes:
     """Write a region's own terms, and return its mean colour."""
     area, perimeter = nodes[node, AREA], max(nodes[node, OUTLINE + LENGTH], length)
-    means = _block(nodes, node, 0) / area
+    means = block_of(nodes, node, 0) / area
     color = where(simd.lane_numbers() >= COLOR, means, 0)
     out[at + SIZE] = area / unit
     out[at + RAGGEDNESS] = perimeter / np.sqrt(area)
@@ -194,7 +195,7 @@ def fill_terms(
     if nodes[b, AREA] < nodes[a, AREA]:
         a, b = b, a
     area_a, area_b, length = nodes[a, AREA], nodes[b, AREA], edges[edge, LENGTH]
-    boundary = _block(edges, edge, 0)
+    boundary = block_of(edges, edge, 0)
     store(out, 0, boundary / length)
     out[LENGTH] = length
     for block, node in ((1, a), (2, b)):
@@ -203,7 +204,7 @@ def fill_terms(
         store(
             out,
             block * LANES,
-            (_block(nodes, node, OUTLINE) - boundary + boundary / length) / (rest + f32(1)),
+            (block_of(nodes, node, OUTLINE) - boundary + boundary / length) / (rest + f32(1)),
         )
         out[block * LANES + LENGTH] = rest + f32(1)
 
@@ -212,15 +213,15 @@ def fill_terms(
     )
     is_first = simd.lane_numbers() < LANES // 2
     for block in range(2):  # Lightness, then chroma.
-        p = _block(nodes, a, HISTOGRAMS + block * LANES) / area_a
-        q = _block(nodes, b, HISTOGRAMS + block * LANES) / area_b
+        p = block_of(nodes, a, HISTOGRAMS + block * LANES) / area_a
+        q = block_of(nodes, b, HISTOGRAMS + block * LANES) / area_b
         out[LIGHTNESS_CHI2 + block] = simd.total(_chi2(p, q)) + f32(CHI2_FLOOR)
         out[SMALLER + LIGHTNESS_UNIFORMITY + block] = simd.total(p * p)
         out[LARGER + LIGHTNESS_UNIFORMITY + block] = simd.total(q * q)
         out[LIGHTNESS_OVERLAP + block] = simd.total(p * q) + f32(CHI2_FLOOR)
     grain = _chi2(
-        _block(nodes, a, HISTOGRAMS + 2 * LANES) / area_a,
-        _block(nodes, b, HISTOGRAMS + 2 * LANES) / area_b,
+        block_of(nodes, a, HISTOGRAMS + 2 * LANES) / area_a,
+        block_of(nodes, b, HISTOGRAMS + 2 * LANES) / area_b,
     )
     lighter = nodes[a, COLOR] / area_a - nodes[b, COLOR] / area_b
     diameter = np.sqrt(area_a + area_b)
@@ -239,7 +240,7 @@ def fill_terms(
     )
     out[SPECTRAL_DISTANCE] = 0
     if nodes.shape[1] > EMBEDDING:
-        apart = _block(nodes, a, EMBEDDING) / area_a - _block(nodes, b, EMBEDDING) / area_b
+        apart = block_of(nodes, a, EMBEDDING) / area_a - block_of(nodes, b, EMBEDDING) / area_b
         out[SPECTRAL_DISTANCE] = np.sqrt(simd.total(apart * apart))
     out[JOINT_RAGGEDNESS] = (
         nodes[a, OUTLINE + LENGTH] + nodes[b, OUTLINE + LENGTH] - f32(2) * length
@@ -266,6 +267,12 @@ def cost(
 ) -> float:
     """Return the cost of merging across `edge`. `terms` is scratch space."""
     fill_terms(nodes, a, b, edges, edge, unit, terms)
+    return evaluate(weights, terms)
+
+
+@inline
+def evaluate(weights: HostArray, terms: HostArray) -> float:
+    """Return the network's output. It limits the `terms` in place."""
     for at in range(0, TERMS, LANES):
         term = simd.maximum(load(terms, at), load(weights, LOWS + at))
         store(terms, at, simd.minimum(term, load(weights, HIGHS + at)))

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuseg.backend import HostArray, inline, jit
-from gpuseg.hierarchy.columns import OUTLINE
-from gpuseg.hierarchy.kernels import learned_cost
+from gpuseg.hierarchy.columns import EDGE_COLUMNS, OUTLINE, TOKEN_OUTLINE
+from gpuseg.hierarchy.kernels import guide_cost, learned_cost
 
 COLOR, WARD, BOUNDARY, CONTACT, NCUT = range(5)
 
@@ -49,7 +49,8 @@ def absorb_edge(
     """Account for an edge that has become internal to `node`."""
     if learned is not None:
         for column in range(edges.shape[1]):
-            nodes[node, OUTLINE + column] -= 2 * edges[edge, column]
+            first = OUTLINE if column < EDGE_COLUMNS else TOKEN_OUTLINE - EDGE_COLUMNS
+            nodes[node, first + column] -= 2 * edges[edge, column]
     elif criterion.kind == NCUT:
         nodes[node, 1] -= 2 * edges[edge, 0]
 
@@ -65,9 +66,10 @@ def merge_cost(
     edge: int,
 ) -> float:
     if learned is not None:
-        return learned_cost.cost(
-            learned.weights, nodes, a, b, edges, edge, learned.unit, learned.terms
-        )
+        weights, unit, terms = learned
+        if len(weights) > guide_cost.GUIDE:
+            return guide_cost.cost(weights, nodes, a, b, edges, edge, unit, terms)
+        return learned_cost.cost(weights, nodes, a, b, edges, edge, unit, terms)
     area_a, area_b = nodes[a, 0], nodes[b, 0]
     if min(area_a, area_b) >= criterion.only_below:
         return np.inf
