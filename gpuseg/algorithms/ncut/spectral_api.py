@@ -37,9 +37,7 @@ from gpuseg.backend import (
     DeviceContext,
     InputArray,
     arrays,
-    computed,
     device_context,
-    memory,
 )
 from gpuseg.hierarchy.pixel_features import PixelFeatures
 from gpuseg.imaging import inputs
@@ -55,7 +53,6 @@ from gpuseg.segments.numbering import relabel
 from gpuseg.segments.pairs import group_pairs
 
 _MAX_VECTORS = 128
-_WEAK_LINK = 1e-5
 
 # The memory for each pixel: its float32 weights, and LOBPCG's five float32 blocks.
 _BYTES_PER_SQUARED_RADIUS = 8
@@ -246,39 +243,6 @@ def graph_eigenvectors(
         vectors = _with_signs(backend, vectors) * np.float32((matrix.max() or 1) ** -0.5)
         eigenvalues = context.from_backend(backend.xp.asarray(values))
         return Spectrum(eigenvalues, context.from_backend(vectors), converged)
-
-
-@validated
-def cosine_affinity(
-    features: ArrayT, threshold: Annotated[float | None, Bounds(-1, 1)] = 0.2
-) -> ArrayT:
-    """Link feature vectors, such as a vision transformer's patches, as TokenCut does.
-
-    Parameters
-    ----------
-    features : array, (N, C)
-        A row for each node. The product is taken on the host.
-    threshold : float or None
-        A link is 1 where the cosine is above it, and else 1e-5, which keeps the graph connected.
-        With None it is the cosine itself, where that is more.
-
-    Returns
-    -------
-    float32 array, (N, N)
-        For `graph_eigenvectors` or `cut_graph`.
-    """
-    with device_context(features, "cpu") as context:
-        host = context.backend
-        rows = host.to_host(context.to_backend(computed(features), "features")).astype(np.float64)
-        if rows.ndim != 2 or not rows.size or not np.isfinite(rows).all():
-            raise ValueError(f"features must be finite and of shape (N, C), not {rows.shape}")
-        what = f"a dense graph of {len(rows):,} nodes"
-        memory.check_memory(host, 8 * len(rows) ** 2, what, "use a sparse graph of neighbours")
-        lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-        rows = (rows / np.where(lengths, lengths, 1)).astype(np.float32)
-        cosines = rows @ rows.T
-        links = cosines if threshold is None else (cosines > threshold).astype(np.float32)
-        return context.from_backend(host.xp.asarray(links.clip(_WEAK_LINK, 1, out=links)))
 
 
 @validated
