@@ -11,13 +11,13 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gpuseg.algorithms.ncut import coarsening
+from gpuseg.algorithms.ncut import coarsening, host_solvers
 from gpuseg.algorithms.ncut.graphs import Graph
 from gpuseg.algorithms.ncut.host_solvers import HostGraph
 from gpuseg.algorithms.ncut.lanczos import HostEigenpairs
 from gpuseg.algorithms.ncut.lobpcg import Eigenpairs, Lobpcg
 from gpuseg.algorithms.ncut.multigrid import Multigrid, NullSpaceProjector
-from gpuseg.backend import Backend, DeviceArray, segment_ops
+from gpuseg.backend import Backend, DeviceArray, HostArray, segment_ops
 
 Solver: TypeAlias = Literal["multilevel", "lanczos"]
 
@@ -71,6 +71,16 @@ def smallest(backend: Backend, graph: Graph, count: int, options: SolverOptions)
     if not levels.parents:
         return _uploaded(backend, coarsest.solve_directly(coarsest.grounded_inverse(), count))
     return _multilevel(backend, levels, count, columns, options)
+
+
+def smallest_of_dense(
+    backend: Backend, W: HostArray, count: int, options: SolverOptions
+) -> Eigenpairs | None:
+    """As `smallest`, by a short cut that suits most graphs of tokens. None if it does not suit."""
+    if options.solver == "lanczos":
+        return None
+    found = host_solvers.solve_dense(W, count, options.tolerance, options.rng)
+    return None if found is None else _uploaded(backend, found)
 
 
 def warn_unless(converged: bool) -> None:

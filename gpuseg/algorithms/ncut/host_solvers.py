@@ -1,7 +1,7 @@
 """The eigenproblems that the host solves: a small graph's directly, and any graph's by Lanczos.
 
-Both use Shi and Malik's standard form, their equation (7): with z = D^1/2 y,
-``D^-1/2 (D - W) D^-1/2 z = lambda z``. Both leave out each connected component's zero eigenvalue.
+All use Shi and Malik's standard form, their equation (7): with z = D^1/2 y,
+``D^-1/2 (D - W) D^-1/2 z = lambda z``. All leave out each connected component's zero eigenvalue.
 """
 
 from typing import NamedTuple, Self
@@ -19,6 +19,49 @@ from gpuseg.backend import Backend, HostArray
 _MIN_MASS = 1e-300
 _DIAGONAL_EXCESS = 1e-14  # Keeps L invertible where rounding hides a weak link.
 _MIN_EIGENVALUE_RATIO = 1e-16
+
+# For a dense matrix.
+_MIN_DENSE_SIZE = 250  # A smaller one is soon solved directly.
+_DENSE_DEGREES = 1e-8, 1e12  # Its nodes' sums of weights lie between these.
+_DENSE_EXTRA_VECTORS = 11
+_DENSE_PRODUCTS = 200, 20  # At most so many, and so many more for each vector.
+_DENSE_ROUNDING = 16  # The error in an eigenvalue, in units of the float type's epsilon.
+
+
+def solve_dense(
+    matrix: HostArray, count: int, tol: float, rng: np.random.Generator
+) -> HostEigenpairs | None:
+    """Solve a well-linked graph by Lanczos on its dense W, in less time than W takes to compress.
+
+    Return None if it converges slowly, or if rounding hides an eigenvalue, as it does a zero.
+    """
+    size = len(matrix)
+    if size <= _MIN_DENSE_SIZE:
+        return None
+    for dtype in np.float32, np.float64:
+        with np.errstate(over="ignore"):
+            W = matrix.astype(dtype, copy=False)
+            W = W if linalg.issymmetric(W) else (W + W.T) / 2
+            d = (W @ np.ones(size, dtype)).astype(np.float64)
+        if not _DENSE_DEGREES[0] < d.min() <= d.max() < _DENSE_DEGREES[1]:
+            return None
+        max_products = _DENSE_PRODUCTS[0] + _DENSE_PRODUCTS[1] * count
+        negated, z, converged = lanczos.largest(
+            _dense_operator(W, d), count, tol, max_products, rng, _DENSE_EXTRA_VECTORS
+        )
+        if -negated[0] * tol > _DENSE_ROUNDING * np.finfo(dtype).eps:
+            return HostEigenpairs(-negated, z / np.sqrt(d)[:, None], True) if converged else None
+    return None
+
+
+def _dense_operator(W: HostArray, d: HostArray) -> lanczos.Operator:
+    scale, null_vector = d**-0.5, np.sqrt(d / d.sum())
+    return lanczos.Operator(
+        matvec=lambda z: scale * (W @ (scale * z).astype(W.dtype)) - z,
+        project=lambda z: z - null_vector * (z @ null_vector),
+        size=len(d),
+        rank=len(d) - 1,
+    )
 
 
 class HostGraph(NamedTuple):

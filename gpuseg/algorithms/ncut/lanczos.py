@@ -33,14 +33,19 @@ class Operator(NamedTuple):
 
 
 def largest(
-    operator: Operator, count: int, tol: float, max_products: int, rng: np.random.Generator
+    operator: Operator,
+    count: int,
+    tol: float,
+    max_products: int,
+    rng: np.random.Generator,
+    extra_vectors: int = _MIN_EXTRA_VECTORS,
 ) -> HostEigenpairs:
     """Return the `count` largest eigenpairs, largest first, each value to a relative `tol`.
 
-    One run finds one vector of a repeated eigenvalue, so fresh starts follow until they find
-    nothing new.
+    One run finds one vector of a repeated eigenvalue, so if several are wanted, fresh starts
+    follow until they find nothing new.
     """
-    width = min(max(_BASIS_PER_VECTOR * count, count + _MIN_EXTRA_VECTORS), operator.rank)
+    width = min(max(_BASIS_PER_VECTOR * count, count + extra_vectors), operator.rank)
     is_complete = width == operator.rank
     basis = np.zeros((width + 1, operator.size))
     T = np.zeros((width + 1, width + 1))  # The operator in that basis.
@@ -76,7 +81,7 @@ def largest(
         values, coefficients = (each[..., ::-1] for each in np.linalg.eigh(T[:width, :width]))
         residuals = T[width, width - 1] * coefficients[-1]
         is_found = are_close(values[:wanted], residuals[:wanted])
-        is_stable = is_found and are_close(values[:count], values[:count] - previous)
+        is_stable = is_found and (count == 1 or are_close(values[:count], values[:count] - previous))
         if is_complete or is_stable or products >= max_products:
             ritz_vectors = basis[:width].T @ coefficients[:, :count]
             return HostEigenpairs(values[:count], ritz_vectors, is_complete or is_stable)

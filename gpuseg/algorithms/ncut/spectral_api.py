@@ -236,13 +236,19 @@ def graph_eigenvectors(
     """
     options = SolverOptions(solver, tol, max_iter, validation.generator(rng))
     like, matrix = validate_affinity_matrix(affinity)
-    with device_context(like, device, matrix.nnz) as context:
+    with device_context(like, device, matrix.size) as context:
         backend = context.backend
-        graph = CsrGraph.from_scipy(backend, *symmetrized(matrix))
-        values, vectors, converged = eigensolvers.smallest(backend, graph, k, options)
-        vectors = _with_signs(backend, vectors) * np.float32((matrix.max() or 1) ** -0.5)
-        eigenvalues = context.from_backend(backend.xp.asarray(values))
-        return Spectrum(eigenvalues, context.from_backend(vectors), converged)
+        found = None
+        if isinstance(matrix, np.ndarray):
+            found = eigensolvers.smallest_of_dense(backend, matrix, k, options)
+        if found is None:
+            graph = CsrGraph.from_scipy(backend, *symmetrized(matrix))
+            found = eigensolvers.smallest(backend, graph, k, options)
+            scale = np.float32(float(matrix.max() or 1) ** -0.5)
+            found = found._replace(vectors=found.vectors * scale)
+        values = context.from_backend(backend.xp.asarray(found.values))
+        vectors = context.from_backend(_with_signs(backend, found.vectors))
+        return Spectrum(values, vectors, found.converged)
 
 
 @validated
@@ -295,7 +301,7 @@ def cut_graph(
     options = SolverOptions(solver, tol, max_iter, validation.generator(rng))
     like, matrix = validate_affinity_matrix(affinity_matrix)
     start_label = validation.first_label(start_label, matrix.shape[0])
-    with device_context(like, device, matrix.nnz) as context:
+    with device_context(like, device, matrix.size) as context:
         backend = context.backend
         graph = CsrGraph.from_scipy(backend, *symmetrized(matrix))
         found = algorithm.PAPER_METHODS[method](backend, graph, n or 1, cuts, options)

@@ -11,22 +11,26 @@ from gpuseg.backend import HostArray, computed, device_context
 _MIN_WEIGHT = 1e-12  # Of the strongest link. A weaker one is no link.
 
 
-def validate_affinity_matrix(matrix: Any) -> tuple[Any, sparse.csr_array]:
-    """Return an array of the type that the result should have, and the matrix in float64."""
+def validate_affinity_matrix(matrix: Any) -> tuple[Any, HostArray | sparse.csr_array]:
+    """Return an array of the type that the result should have, and the matrix on the host."""
     like, matrix = _to_host(matrix)
     if matrix.ndim != 2 or not matrix.shape[0] == matrix.shape[1] > 0:
         raise ValueError(f"affinity_matrix must be square and not empty, not {matrix.shape}")
-    matrix = sparse.csr_array(matrix.astype(np.float64))
-    if not (np.isfinite(matrix.data) & (matrix.data >= 0)).all():
+    values = matrix
+    if sparse.issparse(matrix):
+        matrix = sparse.csr_array(matrix.astype(np.float64))
+        values = matrix.data
+    if values.size and not 0 <= values.min() <= values.max() < np.inf:
         raise ValueError("affinity_matrix must hold finite similarities, from zero upwards")
     return like, matrix
 
 
-def symmetrized(matrix: sparse.csr_array) -> tuple[sparse.csr_array, HostArray]:
+def symmetrized(matrix: HostArray | sparse.csr_array) -> tuple[sparse.csr_array, HostArray]:
     """Return the mean of `matrix` and its transpose, scaled to at most 1, and its rows' sums.
 
     The diagonal counts in the sums, and is then dropped.
     """
+    matrix = sparse.csr_array(matrix.astype(np.float64, copy=False))
     half = matrix / (2 * matrix.max() or 1)
     W = half + half.T
     del half
@@ -42,7 +46,7 @@ def _to_host(matrix: Any) -> tuple[Any, Any]:
     if sparse.issparse(matrix):
         return None, matrix
     torch = sys.modules.get("torch")
-    if torch is not None and isinstance(matrix, torch.Tensor) and matrix.ndim == 2:
+    if torch is not None and isinstance(matrix, torch.Tensor) and matrix.layout != torch.strided:
         entries = matrix.detach().to_sparse_coo().coalesce()
         values = entries.values().double().cpu().numpy()
         positions = tuple(entries.indices().cpu().numpy())
