@@ -23,8 +23,8 @@ from gpuseg.backend import (
 from gpuseg.backend.simd import LANES, any_lane, fma, load, load_part, splat, store, store_part
 from gpuseg.backend.simd import total as lane_sum
 
-_TILE = 8  # Keys whose sums are held in registers at once.
-_SPAN = 256
+_TILE = 6  # Keys whose sums are held at once, in 12 of AVX2's 16 registers.
+_SPAN = 48 * _TILE
 _MIN_LENGTH = 1e-30
 _BELOW_ALL = -2.0
 
@@ -143,14 +143,13 @@ def _transpose(rows: HostArray, at: HostArray, columns: HostArray) -> None:
 @inline
 def _multiply(columns: HostArray, keys: HostArray, at: HostArray, sums: HostArray) -> None:
     """Multiply the queries, which are `columns`, by the _TILE keys that start `at` these places."""
-    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0)
+    s0 = s1 = s2 = s3 = s4 = s5 = splat(0)
     for c in range(u64(len(columns))):
         values = load(columns, c * u64(LANES))
         s0, s1 = fma(keys[at[0] + c], values, s0), fma(keys[at[1] + c], values, s1)
         s2, s3 = fma(keys[at[2] + c], values, s2), fma(keys[at[3] + c], values, s3)
         s4, s5 = fma(keys[at[4] + c], values, s4), fma(keys[at[5] + c], values, s5)
-        s6, s7 = fma(keys[at[6] + c], values, s6), fma(keys[at[7] + c], values, s7)
-    for j, each in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
+    for j, each in enumerate((s0, s1, s2, s3, s4, s5)):
         store(sums, j * LANES, each)
 
 
