@@ -1,5 +1,6 @@
 """Measurements of each region, and pictures made from them."""
 
+import math
 import pkgutil
 from dataclasses import dataclass, field
 from itertools import chain
@@ -28,12 +29,14 @@ from gpuseg.imaging.inputs.label_images import (
     rows_of,
     validate_features,
     validate_label_image,
+    validate_map,
     with_nodata,
 )
 from gpuseg.parameters.common import Spacing
 from gpuseg.parameters.declaration import validated
 from gpuseg.regions import shapes, tallies
 from gpuseg.regions.tallies import Tallies
+from gpuseg.segments.pairs import group_pairs
 
 
 @dataclass(frozen=True)
@@ -232,7 +235,9 @@ def means(
     labels : array, (H, W) or (D, H, W)
         Whole numbers, one for each region.
     image : array
-        Shaped as `labels`, with or without channels, of any real dtype.
+        Shaped as `labels`, with or without channels, of any real dtype. It may cover them at a
+        lower resolution, as a network's features do: each pixel then has the values of the cell
+        that holds its centre.
     mask, channel_axis, start_label, device : optional
         As in `measure`.
 
@@ -243,7 +248,7 @@ def means(
         region.
     """
     with device_context(labels, device) as context:
-        known, features, axis = validate_features(
+        known, features, axis = validate_map(
             context, labels, start_label, image, channel_axis, mask
         )
         regions = with_nodata(context, known, labels, start_label, mask, image)
@@ -293,8 +298,26 @@ def mean_image(
 
 
 def region_means(backend: Backend, regions: IndexedLabels, features: DeviceArray) -> DeviceArray:
-    sums = segment_ops.segment_sum(backend, regions.ids, regions.count, features)
-    return sums / regions.area[:, None]
+    ids = regions.ids
+    if features.shape[:-1] != ids.shape:
+        ids, features = _overlaps(backend, regions, features)
+    return segment_ops.segment_sum(backend, ids, regions.count, features) / regions.area[:, None]
+
+
+def _overlaps(
+    backend: Backend, regions: IndexedLabels, coarse: DeviceArray
+) -> tuple[DeviceArray, DeviceArray]:
+    """Return the region and the sum of values of each piece that a region has of a cell."""
+    xp, grid = backend.xp, coarse.shape[:-1]
+    cells = xp.zeros((), np.int32)
+    for length, count in zip(regions.ids.shape, grid, strict=True):
+        along = (2 * np.arange(length) + 1) * count // (2 * length)
+        cells = cells[..., None] * np.int32(count) + xp.asarray(along.astype(np.int32))
+    shifted = regions.ids.reshape(-1) + 1  # Pixels that are left out make a region too.
+    limit = max(regions.count + 1, math.prod(grid))
+    ids, cells, piece = group_pairs(backend, shifted, cells.reshape(-1), limit)
+    values = segment_ops.gather(backend, cells, coarse.reshape(-1, coarse.shape[-1]))
+    return ids - 1, values * segment_ops.bincount(backend, piece, ids.size)[:, None].astype(float)
 
 
 def _dtype_of(context: DeviceContext, image: Any) -> np.dtype[Any]:

@@ -1,7 +1,8 @@
 """Making a network's classes follow a picture's regions.
 
 A doubtful pixel takes the mean probabilities of its own region nearby, so that a region which leaks
-further off has no say. The constants were chosen on the matting subjects' masks.
+further off has no say. A mask of a network's tokens is often wrong by a whole cell, which no slope
+of its scores shows, so there each region that does not leak takes one class. The constants were chosen on the matting subjects' masks.
 """
 
 import math
@@ -19,10 +20,11 @@ from gpuseg.backend import (
     device_context,
     segment_ops,
 )
-from gpuseg.imaging import inputs, smooth
+from gpuseg.imaging import distance, inputs, smooth
 from gpuseg.imaging.grid import Grid
 from gpuseg.imaging.inputs import ChannelAxis
-from gpuseg.imaging.inputs.label_images import validate_features
+from gpuseg.imaging.inputs.label_images import IndexedLabels, validate_map
+from gpuseg.imaging.resampling import Axis, resample
 from gpuseg.parameters.declaration import Bounds, OnlyFor, validated
 from gpuseg.regions.kernels.window_means import TAPS, window_means
 from gpuseg.regions.measuring import region_means
@@ -40,6 +42,14 @@ _WIDE_GAIN = 1.25
 _BRIDGE, _MAX_BRIDGE = 0.15, 1.6
 # A blur rounds off tips and gaps. Its opposite is added at this gain, between these reaches.
 _SHARPENING, _SOFT_REACHES = 1.15, (3, 10)
+
+# An enlarged hard mask's edges are linear ramps, on which 2.1 to 2.5 times as many pixels are short
+# of saturation as lie in the middle half. Softer scores have tails, which make that 2.7 or more.
+_SATURATED, _MIDDLE_HALF, _MAX_RAMP_RATIO = 0.999, 0.75, 2.6
+_MIN_RAMP = 4  # Pixels.
+_MAX_RAMPS = 0.6  # Their share of the picture. Scores that are sure nowhere have no tails either.
+# A region leaks if this share of it is of another class, and over a ramp away from any doubt.
+_LEAK_SHARE = 0.03
 
 
 @validated
@@ -62,13 +72,16 @@ def snap(
         Whole numbers, one for each region.
     scores : array
         Shaped as `labels`, with a channel for each class: probabilities, or else logits. A single
-        map is the probability of class 1.
+        map is the probability of class 1. A coarser map, such as a mask of tokens, is enlarged
+        linearly.
     whole : bool
         Give each whole region the class of its highest mean score, however sure its pixels are.
         That is also done for scores that are speckled with noise.
     reach : float
         The width in pixels of the band in which a class's edge may lie. By default it is that of
         the scores' own soft edges, and sure pixels keep their class. Give it for a hard mask.
+        A hard mask that is coarse, or was enlarged linearly, needs none: each region then takes one
+        class, unless it reaches far into another.
     mask, channel_axis, start_label, device : optional
         As in `measure`.
 
@@ -79,19 +92,35 @@ def snap(
     """
     with device_context(labels, device) as context:
         backend = context.backend
-        regions, features, _ = validate_features(
+        regions, features, _ = validate_map(
             context, labels, start_label, scores, channel_axis, mask, "scores"
         )
         ids = regions.ids
-        least, greatest = inputs.finite_extremes(backend, features, "scores", ids >= 0)
+        is_coarse = features.shape[:-1] != ids.shape
+        valid = None if is_coarse else ids >= 0
+        least, greatest = inputs.finite_extremes(backend, features, "scores", valid)
         are_logits = least < 1 - _MAX_PROBABILITY or greatest > _MAX_PROBABILITY
         if are_logits and features.shape[-1] == 1:
             raise ValueError("a single map of scores must be probabilities from 0 to 1")
-        settled = None if whole else _settled(backend, ids, features, are_logits, reach)
-        if settled is None:
-            winners = _winners(region_means(backend, regions, features))
-            settled = segment_ops.gather(backend, ids, winners)
+        is_hard = False
+        if is_coarse:
+            is_hard = not arrays.count_nonzero(backend, (features != 0) & (features != 1))
+            features = _enlarged(backend, features, ids.shape)
+        if whole:
+            return context.from_backend(_by_region(backend, regions, features))
+        settled = _settled(backend, regions, features, are_logits, reach, is_hard)
         return context.from_backend(settled)
+
+
+def _enlarged(backend: Backend, scores: DeviceArray, shape: tuple[int, ...]) -> DeviceArray:
+    sides = zip(scores.shape, (*shape, scores.shape[-1]), strict=True)
+    axes = tuple(Axis(old, old / new) for old, new in sides)
+    return resample(backend, scores.astype(np.float32), axes)
+
+
+def _by_region(backend: Backend, regions: IndexedLabels, scores: DeviceArray) -> DeviceArray:
+    winners = _winners(region_means(backend, regions, scores))
+    return segment_ops.gather(backend, regions.ids, winners)
 
 
 def _winners(p: DeviceArray) -> DeviceArray:
@@ -99,26 +128,59 @@ def _winners(p: DeviceArray) -> DeviceArray:
 
 
 def _settled(
-    backend: Backend, ids: DeviceArray, scores: DeviceArray, are_logits: bool, reach: float | None
-) -> DeviceArray | None:
-    """Return the classes, or None if the scores are so speckled that only whole regions tell."""
-    xp, is_valid = backend.xp, ids >= 0
+    backend: Backend,
+    regions: IndexedLabels,
+    scores: DeviceArray,
+    are_logits: bool,
+    reach: float | None,
+    is_hard: bool,
+) -> DeviceArray:
+    xp, is_valid = backend.xp, regions.ids >= 0
     p = xp.where(is_valid[..., None], scores, 0).astype(np.float32)
     if are_logits:
         p = xp.exp(p - p.max(axis=-1, keepdims=True))
         p /= p.sum(axis=-1, keepdims=True)
     classes = xp.where(is_valid, _winners(p), np.int32(-1))
     softness, is_speckled = _softness(backend, classes, p)
-    is_open = is_valid
-    if reach is None:
-        if is_speckled:
-            return None
-        sureness = abs(p[..., 0] - 0.5) + 0.5 if p.shape[-1] == 1 else p.max(axis=-1)
-        is_open = is_valid & (sureness < _SURE)
-    width_of_band = reach or softness
+    if reach is not None:
+        return _by_windows(backend, regions.ids, p, is_valid, softness, reach)
+    if is_speckled:
+        return _by_region(backend, regions, scores)
+    sureness = abs(p[..., 0] - 0.5) + 0.5 if p.shape[-1] == 1 else p.max(axis=-1)
+    sureness = xp.where(is_valid, sureness, np.float32(1))
+    is_open = sureness < _SURE
+    nearby = _by_windows(backend, regions.ids, p, is_open, softness, softness)
+    nearby = xp.where(is_open, nearby, classes)
+    if softness < _MIN_RAMP or not (is_hard or _has_linear_ramps(backend, sureness)):
+        return nearby
+    whole = _by_region(backend, regions, scores)
+    squares = distance.squared_distances(backend, is_open, (1.0,) * is_open.ndim)
+    is_astray = (squares > softness**2) & (whole != classes)
+    shares = region_means(backend, regions, is_astray[..., None].astype(np.uint8))[:, 0]
+    leaks = segment_ops.gather(backend, regions.ids, (shares > _LEAK_SHARE).astype(np.int32))
+    return xp.where(leaks > 0, nearby, whole)
+
+
+def _has_linear_ramps(backend: Backend, sureness: DeviceArray) -> bool:
+    """Tell whether the scores are a hard mask that was enlarged. This waits for the device."""
+    marks = backend.xp.stack([sureness < _SATURATED, sureness < _MIDDLE_HALF])
+    on_ramps, in_middle = arrays.value_counts(backend, marks.reshape(2, -1))[:, 0]
+    return bool(on_ramps < _MAX_RAMP_RATIO * in_middle and on_ramps < _MAX_RAMPS * sureness.size)
+
+
+def _by_windows(
+    backend: Backend,
+    ids: DeviceArray,
+    p: DeviceArray,
+    is_open: DeviceArray,
+    softness: float,
+    reach: float,
+) -> DeviceArray:
+    """Return the open pixels' classes, from the probabilities of their own regions nearby."""
+    xp, is_valid = backend.xp, ids >= 0
 
     def mean_within(radius: float, groups: DeviceArray, least_stride: int = 1) -> DeviceArray:
-        stride = max(round(radius * width_of_band / TAPS), least_stride)
+        stride = max(round(radius * reach / TAPS), least_stride)
         return window_means(backend, p, groups, is_open, stride)
 
     mask = None if arrays.count_nonzero(backend, is_valid) == ids.size else is_valid
@@ -128,7 +190,7 @@ def _settled(
     settled = _WIDE_GAIN * wide + (1 - _WIDE_GAIN) * mean_within(_NEAR, ids)
     if gain := float(np.interp(softness, _SOFT_REACHES, (0, _SHARPENING))):
         settled += gain * (p - mean_within(_AROUND, xp.minimum(ids, 0)))
-    return xp.where(is_open, _winners(settled), classes)
+    return xp.where(is_valid, _winners(settled), np.int32(-1))
 
 
 def _softness(backend: Backend, classes: DeviceArray, p: DeviceArray) -> tuple[float, bool]:

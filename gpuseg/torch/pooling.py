@@ -82,8 +82,9 @@ def unpool(table: Tensor, labels: Tensor, *, start_label: int = 1) -> Tensor:
 
     Parameters
     ----------
-    table : Tensor, (N, n_regions, C)
-        As `pool` returns it. Gradients flow back to it.
+    table : Tensor, (N, n_regions, C) or (nodes, C)
+        As `pool` returns it, or with a row for each node of the labels' `region_graph`. Gradients
+        flow back to it.
     labels : integer Tensor, (N, H, W) or (N, D, H, W)
         Each pixel's region.
     start_label : int
@@ -94,10 +95,12 @@ def unpool(table: Tensor, labels: Tensor, *, start_label: int = 1) -> Tensor:
     Tensor, (N, C, H, W) or (N, C, D, H, W)
         Zero where a label is below `start_label`.
     """
+    if table.ndim == 2 and labels.ndim in (3, 4):
+        table = _table_of_nodes(table, labels, start_label)
     if table.ndim != 3 or table.shape[:1] != labels.shape[:1]:
         raise ValueError(
             f"table has shape {tuple(table.shape)} and labels {tuple(labels.shape)}; "
-            "they must be (N, regions, C) and (N, H, W)"
+            "they must be (N, regions, C) or (nodes, C), and (N, H, W)"
         )
     rows, _ = region_rows(labels, start_label, table.shape[1])
     # The gradient is a sum over each region, so half precision is widened.
@@ -105,6 +108,18 @@ def unpool(table: Tensor, labels: Tensor, *, start_label: int = 1) -> Tensor:
     padded = torch.nn.functional.pad(table.mT.to(wide), (1, 0))
     gathered = padded.gather(2, rows.expand(-1, table.shape[2], -1))
     return gathered.unflatten(2, labels.shape[1:]).to(table.dtype)
+
+
+def _table_of_nodes(nodes: Tensor, labels: Tensor, start_label: int) -> Tensor:
+    """Put each image's nodes in the rows of the labels that it has."""
+    rows, count = region_rows(labels, start_label, None)
+    is_used = rows.new_zeros(len(rows), count + 1, dtype=torch.bool).scatter_(1, rows[:, 0], True)
+    places = is_used[:, 1:].nonzero(as_tuple=True)  # Waits for the device.
+    if len(nodes) != len(places[0]):
+        raise ValueError(
+            f"table has {len(nodes)} rows, but the graph of labels has {len(places[0])} nodes"
+        )
+    return nodes.new_zeros(len(rows), count, nodes.shape[1]).index_put(places, nodes)
 
 
 def region_rows(labels: Tensor, start_label: int, n_regions: int | None) -> tuple[Tensor, int]:

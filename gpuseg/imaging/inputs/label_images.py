@@ -23,6 +23,7 @@ from gpuseg.parameters import validation
 
 # Labels index a table directly if it is at most this much longer than the array. Others are sorted.
 _MAX_TABLE_EXCESS = 1 << 16
+_MIN_CELL = 1.25  # Pixels. A finer map is more likely a picture that was cropped by mistake.
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,64 @@ def validate_features(
     return regions, features, axis
 
 
+def validate_map(
+    context: DeviceContext,
+    labels: InputArray,
+    start_label: int,
+    image: InputArray,
+    channel_axis: ChannelAxis,
+    mask: InputArray | None,
+    name: str = "image",
+) -> tuple[IndexedLabels, DeviceArray, int | None]:
+    """As `validate_features`, but `image` may cover the labels at a lower resolution."""
+    axes = _coarse_axes(shape_of(labels), shape_of(image), channel_axis)
+    if not axes:
+        return validate_features(context, labels, start_label, image, channel_axis, mask, name)
+    if len(axes) > 1:
+        raise ValueError(
+            f"cannot tell the channels of {name}, {shape_of(image)}: pass channel_axis"
+        )
+    backend = context.backend
+    cells, unmasked = inputs.validate_bands(context, image, name, axes[0], None)
+    if unmasked is not None and arrays.count_nonzero(backend, ~unmasked):
+        raise ValueError(f"{name} is coarse, so it cannot be masked: pass a mask for the labels")
+    cells = inputs.as_pixels(backend, cells)
+    inputs.finite_extremes(backend, cells, name)
+    return validate_label_image(context, labels, start_label, mask), cells, axes[0]
+
+
+def _coarse_axes(
+    wanted: tuple[int, ...], shape: tuple[int, ...], channel_axis: ChannelAxis
+) -> list[int | None]:
+    """Return the channel axes, if any, with which `shape` is that of a coarser map."""
+    grids: dict[int | None, tuple[int, ...]] = {None: shape}
+    if channel_axis is not None and len(shape) > len(wanted):
+        grids = {a: shape[:a] + shape[a + 1 :] for a in _possible_axes(shape, channel_axis)}
+    elif channel_axis not in ("auto", None):
+        return []
+    fitting = []
+    for axis, grid in grids.items():
+        if len(grid) == len(wanted) > 1 and min(grid) > 0:
+            cell = np.divide(wanted, grid)
+            if 1 / _MIN_CELL < cell.min() <= cell.max() < _MIN_CELL:
+                return []
+            fitting += [axis] if cell.min() >= 1 else []
+
+    def is_usual(grid: tuple[int, ...]) -> bool:
+        """Networks keep a picture's proportions, to within a cell, or else make it square."""
+        (h, w), (height, width) = grid[-2:], wanted[-2:]
+        return h == w or abs(h * width - w * height) <= height + width
+
+    return [axis for axis in fitting if is_usual(grids[axis])] or fitting
+
+
+def _possible_axes(shape: tuple[int, ...], channel_axis: ChannelAxis) -> list[int]:
+    if channel_axis == "auto" or channel_axis is None:
+        return [len(shape) - 1, 0]
+    axis = validation.integer("channel_axis", channel_axis, -len(shape), len(shape) - 1)
+    return [axis % len(shape)]
+
+
 def with_nodata(
     context: DeviceContext,
     known: IndexedLabels,
@@ -178,10 +237,7 @@ def matching_axis(
     shape = shape_of(image)
     if shape == wanted:
         return None
-    axes = [len(shape) - 1, 0]
-    if channel_axis != "auto" and channel_axis is not None:
-        axis = validation.integer("channel_axis", channel_axis, -len(shape), len(shape) - 1)
-        axes = [axis % len(shape)]
+    axes = _possible_axes(shape, channel_axis)
     fitting = [axis for axis in axes if shape[:axis] + shape[axis + 1 :] == wanted]
     if not fitting or channel_axis is None:
         raise ValueError(
