@@ -2,7 +2,8 @@
 
 A doubtful pixel takes the mean probabilities of its own region nearby, so that a region which leaks
 further off has no say. A mask of a network's tokens is often wrong by a whole cell, which no slope
-of its scores shows, so there each region that does not leak takes one class. The constants were chosen on the matting subjects' masks.
+of its scores shows, so there each region that does not leak takes one class. The constants were
+chosen on masks of the matting subjects, and those for tokens on some of BSDS500's objects too.
 """
 
 import math
@@ -43,9 +44,9 @@ _BRIDGE, _MAX_BRIDGE = 0.15, 1.6
 # A blur rounds off tips and gaps. Its opposite is added at this gain, between these reaches.
 _SHARPENING, _SOFT_REACHES = 1.15, (3, 10)
 
-# An enlarged hard mask's edges are linear ramps, on which 2.1 to 2.5 times as many pixels are short
-# of saturation as lie in the middle half. Softer scores have tails, which make that 2.7 or more.
-_SATURATED, _MIDDLE_HALF, _MAX_RAMP_RATIO = 0.999, 0.75, 2.6
+# An enlarged hard mask's edges are linear ramps, on which the unsaturated pixels' mean probability
+# of their class is 0.76 to 0.79. Softer scores have tails, which make that 0.80 or more.
+_SATURATED, _MAX_RAMP_MEAN = 0.999, 0.795
 _MIN_RAMP = 4  # Pixels.
 _MAX_RAMPS = 0.6  # Their share of the picture. Scores that are sure nowhere have no tails either.
 # A region leaks if this share of it is of another class, and over a ramp away from any doubt.
@@ -163,9 +164,10 @@ def _settled(
 
 def _has_linear_ramps(backend: Backend, sureness: DeviceArray) -> bool:
     """Tell whether the scores are a hard mask that was enlarged. This waits for the device."""
-    marks = backend.xp.stack([sureness < _SATURATED, sureness < _MIDDLE_HALF])
-    on_ramps, in_middle = arrays.value_counts(backend, marks.reshape(2, -1))[:, 0]
-    return bool(on_ramps < _MAX_RAMP_RATIO * in_middle and on_ramps < _MAX_RAMPS * sureness.size)
+    on_ramps = (sureness < _SATURATED).astype(np.float32)
+    terms = backend.xp.stack([on_ramps, on_ramps * sureness]).reshape(2, -1, 1)
+    count, total = backend.to_host(arrays.column_sums(backend, terms))[:, 0]
+    return bool(total < _MAX_RAMP_MEAN * count and count < _MAX_RAMPS * sureness.size)
 
 
 def _by_windows(

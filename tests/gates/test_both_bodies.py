@@ -119,6 +119,8 @@ CALLS = {
     "objects": partial(gpuseg.objects, DISCS, 17, mask=np.indices(DISCS.shape[:2]).sum(0) > 9),
     "split": partial(regions.split, LABELS > 2, 8),
     "snap": partial(regions.snap, LABELS, PHOTO[..., 1] / 255),
+    "dense tokens": partial(spectral.cosine_affinity, BANDS[:2].reshape(2, -1, 5), None),
+    "nearest tokens": partial(spectral.cosine_affinity, PHOTO[..., 0], center=True, n_neighbors=3),
     "color steps": partial(regions.adjacency, LABELS, PHOTO),
     "metrics": partial(metrics.rand_index, LABELS, LABELS[::-1]),
 }

@@ -84,6 +84,17 @@ def test_a_clips_frames_agree_with_the_cpu_and_seldom_wait():
     assert sum(waits > 0 for waits in found["later_waits"]) == 1
 
 
+@pytest.mark.parametrize(
+    ("size", "options", "operations", "waits"),
+    [(300, {}, 99, 99), (8300, {"n_neighbors": 4}, 999, 99)],
+)
+def test_a_graph_of_tokens_stays_on_the_device(size, options, operations, waits):
+    found = ledger(f"tokens:{size}", options)
+    assert found["agreement"] >= 0.99
+    assert excesses(found, operations, waits) == {}
+    assert found["download_kb"] <= 1
+
+
 def test_a_large_numpy_call_crosses_through_pinned_memory():
     found = ledger("rrfcm:1200:numpy", {"max_iter": 1})
     assert found["agreement"] >= CALLS["rrfcm"].least_agreement

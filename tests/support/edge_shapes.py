@@ -120,6 +120,9 @@ def grid_calls(rng, shape):
             yield call("regions.merge", labels, image, n_regions=2, by=by, **last, **more)
         for whole in (False, True):
             yield call("regions.snap", labels, image / np.float32(255), whole=whole, **last, **more)
+        coarse = image[(slice(None, None, 3),) * len(shape)]
+        yield call("regions.means", labels, coarse, **last, **more)
+        yield call("regions.snap", labels, coarse > 127, **last, **more)
         for name in sorted(set(gpuseg.metrics.__all__) - {"mse", "sad", "ObjectScores"}):
             yield call(f"metrics.{name}", labels, heights, **more)
         if len(shape) == 2:
@@ -177,6 +180,9 @@ def table_calls(rng, shape):
     points = rng.random((min(shape[0], 40), min(shape[1], 40)))
     graph = np.exp(-np.linalg.norm(points - points[:, None], axis=-1))
     yield call("spectral.cosine_affinity", points)
+    yield call("spectral.cosine_affinity", np.stack([points, points]), center=True)
+    yield call("spectral.cosine_affinity", points, n_neighbors=2)
+    yield call("spectral.cosine_affinity", points, n_neighbors=2, n_landmarks=3)
     yield call("spectral.graph_eigenvectors", graph, 1)
     for method in ("kway", "recursive"):
         yield call("spectral.cut_graph", graph, 2, method=method)

@@ -40,7 +40,7 @@ def solve_dense(
         return None
     for dtype in np.float32, np.float64:
         with np.errstate(over="ignore"):
-            W = matrix.astype(dtype, copy=False)
+            W: HostArray = matrix.astype(dtype, copy=False)
             W = W if linalg.issymmetric(W) else (W + W.T) / 2
             d = (W @ np.ones(size, dtype)).astype(np.float64)
         if not _DENSE_DEGREES[0] < d.min() <= d.max() < _DENSE_DEGREES[1]:

@@ -81,7 +81,8 @@ def largest(
         values, coefficients = (each[..., ::-1] for each in np.linalg.eigh(T[:width, :width]))
         residuals = T[width, width - 1] * coefficients[-1]
         is_found = are_close(values[:wanted], residuals[:wanted])
-        is_stable = is_found and (count == 1 or are_close(values[:count], values[:count] - previous))
+        is_unchanged = count == 1 or are_close(values[:count], values[:count] - previous)
+        is_stable = is_found and is_unchanged
         if is_complete or is_stable or products >= max_products:
             ritz_vectors = basis[:width].T @ coefficients[:, :count]
             return HostEigenpairs(values[:count], ritz_vectors, is_complete or is_stable)

@@ -28,7 +28,7 @@ from gpuseg.segments.pairs import group_pairs
 
 _WEAK_LINK = 1e-5
 _SATURATED = 0.99  # A graph that links this share of its pairs tells no tokens apart.
-_SATURATION_SAMPLE = 256  # Tokens.
+_SATURATION_SAMPLES = 32, 256  # It is judged on at least and at most so many tokens.
 _SAFE_MAGNITUDES = 1e-6, 1e12  # Of the greatest value, for sums of squares in float32.
 _BYTES_PER_PAIR = 9
 _BYTES_PER_LINK = 48
@@ -55,13 +55,14 @@ def cosine_affinity(
         A link is 1 where the cosine is above it, and else 1e-5, which keeps a dense graph
         connected. With None it is the cosine itself, where that is more.
     center : bool
-        Subtract each graph's mean row first. By default that is done only if 99% of the pairs
-        would pass the threshold without it, as those of DINOv2's keys do.
+        Subtract each graph's mean row first. By default that is done only if there are 32 rows or
+        more, and 99% of the pairs would pass the threshold without it, as those of DINOv2's keys
+        do.
     n_neighbors : int
         Link each row only to so many of its nearest, in a sparse graph. A batch then makes one
         joint graph, of all its rows in turn. Above 8,192 rows the search is approximate.
     n_landmarks : int
-        Seek those neighbours among so many random rows, such as 1,024. Use it to cut many pictures
+        Seek those neighbours among so many random rows, such as 512. Use it to cut many pictures
         jointly: a token's very nearest lie in its own picture, which a cut would only set apart.
     rng : int or numpy.random.Generator
         For the landmarks, and the approximate search.
@@ -71,8 +72,9 @@ def cosine_affinity(
     Returns
     -------
     float32 array, (N, N) or (B, N, N), or a sparse matrix
-        For `graph_eigenvectors` or `cut_graph`, of the type of `features` and on their device. In a
-        sparse one, SciPy's, CuPy's or torch's, each row holds its node's neighbours.
+        Of the type of `features` and on their device. `graph_eigenvectors` and `cut_graph` take one
+        matrix at a time. In a sparse one, SciPy's, CuPy's or torch's, each row holds its node's
+        neighbours.
 
     Examples
     --------
@@ -131,8 +133,8 @@ def _offsets(
 ) -> DeviceArray | None:
     """Return what to subtract from each graph's rows."""
     is_centered = np.full(len(rows), bool(center))
-    if center is None and threshold is not None:
-        step = ceil_div(rows.shape[1], _SATURATION_SAMPLE)
+    if center is None and threshold is not None and rows.shape[1] >= _SATURATION_SAMPLES[0]:
+        step = ceil_div(rows.shape[1], _SATURATION_SAMPLES[1])
         sample = cosines.unit_rows(backend, arrays.contiguous(backend, rows[:, ::step]))
         links = (cosines.all_pairs(backend, sample) > np.float32(threshold)).reshape(len(rows), -1)
         counts = arrays.value_counts(backend, links)[:, 0]  # Waits for the device.

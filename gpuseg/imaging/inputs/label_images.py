@@ -186,7 +186,7 @@ def _coarse_axes(
     def is_usual(grid: tuple[int, ...]) -> bool:
         """Networks keep a picture's proportions, to within a cell, or else make it square."""
         (h, w), (height, width) = grid[-2:], wanted[-2:]
-        return h == w or abs(h * width - w * height) <= height + width
+        return h == w or abs(h * width - w * height) < max(height, width)
 
     return [axis for axis in fitting if is_usual(grids[axis])] or fitting
 

@@ -3,7 +3,8 @@
 A job is a method of `tests.support.calls` and the side of a channels-first picture, such as
 ``rrfcm:1000``. It is on the device, unless the job is ``rrfcm:1000:numpy``, or a batch of 64, such
 as ``rrfcm:64:batch``. ``keyer:1440`` is a clip's third frame, of a moving subject, and
-``keyer:160:take`` lists the waits of ten more too. Each prints one line of JSON.
+``keyer:160:take`` lists the waits of ten more too. ``tokens:9000`` is the `cosine_affinity`
+of so many made-up tokens. Each prints one line of JSON.
 
 Nothing here is a GPU time: `host_ms` is measured with the device switched off, so no card can beat
 it. `modules` counts all that the process has loaded. `agreement` is with the CPU or, for a batch,
@@ -110,6 +111,20 @@ def clip_frame(side, options, later):
     return call, entries, found
 
 
+def token_graph(size, options):
+    """Return a call that links tokens, its ledger, and its agreement with the CPU."""
+    import cupy
+
+    from datasets.made_up.features import clustered_tokens
+    from gpuseg.spectral import cosine_affinity
+
+    tokens = clustered_tokens(size, 16)[0]
+    call = partial(cosine_affinity, cupy.asarray(tokens), **options)
+    ours, entries = record(call)
+    theirs = cosine_affinity(tokens, device="cpu", **options)
+    return call, entries, float(1 - abs(ours.get() - theirs).sum() / theirs.sum())
+
+
 def measure(job, options, kernels):
     import cupy
 
@@ -120,6 +135,8 @@ def measure(job, options, kernels):
     if name == "keyer":
         call, entries, more = clip_frame(int(side), options, 10 if form == ["take"] else 0)
         agreement = more.pop("agreement")
+    elif name == "tokens":
+        call, entries, agreement = token_graph(int(side), options)
     elif form == ["batch"]:
         import torch
 
