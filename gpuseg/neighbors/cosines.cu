@@ -27,20 +27,18 @@ __device__ inline void multiply(const float* query, const float* keys, int chann
     }
 }
 
-// An item is LANES columns of one matrix, in up to SPAN of its rows.
+// An item is LANES columns of one matrix, in TILE of its rows.
 __global__ void multiply_pairs(i64 count, const float* rows, i64 size, int channels, float* out) {
-    i64 spans = (size + SPAN - 1) / SPAN, strips = (size + LANES - 1) / LANES;
-    i64 i = lane_item() % strips * LANES + lane(), first = lane_item() / strips % spans * SPAN;
+    i64 tiles = (size + TILE - 1) / TILE, strips = (size + LANES - 1) / LANES;
+    i64 tile = lane_item() % tiles * TILE, i = lane_item() / tiles % strips * LANES + lane();
     if (lane_item() >= count || i >= size) return;
-    i64 origin = lane_item() / strips / spans * size;
+    i64 origin = lane_item() / tiles / strips * size;
     float sums[TILE];
-    for (i64 tile = first; tile < min(first + SPAN, size); tile += TILE) {
-        multiply(rows + (origin + i) * channels, rows, channels,
-                 [&](int j) { return origin + min(tile + j, size - 1); }, sums);
+    multiply(rows + (origin + i) * channels, rows, channels,
+             [&](int j) { return origin + min(tile + j, size - 1); }, sums);
 #pragma unroll
-        for (int j = 0; j < TILE; ++j) {
-            if (tile + j < size) out[(origin + tile + j) * size + i] = sums[j];
-        }
+    for (int j = 0; j < TILE; ++j) {
+        if (tile + j < size) out[(origin + tile + j) * size + i] = sums[j];
     }
 }
 

@@ -24,11 +24,10 @@ from gpuseg.backend.simd import LANES, any_lane, fma, load, load_part, splat, st
 from gpuseg.backend.simd import total as lane_sum
 
 _TILE = 6  # Keys whose sums are held at once, in 12 of AVX2's 16 registers.
-_SPAN = 48 * _TILE
 _MIN_LENGTH = 1e-30
 _BELOW_ALL = -2.0
 
-_cuda = CudaFile(__file__, TILE=_TILE, SPAN=_SPAN, MIN_LENGTH=_MIN_LENGTH)
+_cuda = CudaFile(__file__, TILE=_TILE, MIN_LENGTH=_MIN_LENGTH)
 
 
 class Nearest(NamedTuple):
@@ -76,12 +75,12 @@ def all_pairs(backend: Backend, rows: DeviceArray) -> DeviceArray:
     out = backend.xp.empty((batch, size, size), np.float32)
     backend.launch(
         multiply_pairs,
-        batch * ceil_div(size, _SPAN) * ceil_div(size, LANES),
+        batch * ceil_div(size, LANES) * ceil_div(size, _TILE),
         rows=rows.reshape(-1),
         size=size,
         channels=channels,
         out=out.reshape(-1),
-        cost=_SPAN * channels // 4,
+        cost=_TILE * channels // 4 + 1,
     )
     return out
 
@@ -157,22 +156,21 @@ def _multiply(columns: HostArray, keys: HostArray, at: HostArray, sums: HostArra
 def multiply_pairs(
     start: int, stop: int, rows: HostArray, size: int, channels: int, out: HostArray
 ) -> None:
-    spans, strips = ceil_div_inline(size, _SPAN), ceil_div_inline(size, LANES)
+    tiles, strips = ceil_div_inline(size, _TILE), ceil_div_inline(size, LANES)
     columns = np.empty((channels, LANES), np.float32)
     at, sums = local((LANES,), np.uint64), local((_TILE, LANES), np.float32)
     for item in range(start, stop):
-        left, first = item % strips * LANES, item // strips % spans * _SPAN
-        origin = item // strips // spans * size
-        for i in range(LANES):
-            at[i] = (origin + min(left + i, size - 1)) * channels
-        _transpose(rows, at, columns)
-        for tile in range(first, min(first + _SPAN, size), _TILE):
-            for j in range(_TILE):
-                at[j] = (origin + min(tile + j, size - 1)) * channels
-            _multiply(columns, rows, at, sums)
-            for j in range(min(_TILE, size - tile)):
-                place = (origin + tile + j) * size + left
-                store_part(out, place, size - left, load(sums, j * LANES))
+        tile, left = item % tiles * _TILE, item // tiles % strips * LANES
+        origin = item // tiles // strips * size
+        if item == start or not tile:
+            for i in range(LANES):
+                at[i] = (origin + min(left + i, size - 1)) * channels
+            _transpose(rows, at, columns)
+        for j in range(_TILE):
+            at[j] = (origin + min(tile + j, size - 1)) * channels
+        _multiply(columns, rows, at, sums)
+        for j in range(min(_TILE, size - tile)):
+            store_part(out, (origin + tile + j) * size + left, size - left, load(sums, j * LANES))
 
 
 @inline

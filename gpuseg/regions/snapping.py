@@ -164,9 +164,10 @@ def _settled(
 
 def _has_linear_ramps(backend: Backend, sureness: DeviceArray) -> bool:
     """Tell whether the scores are a hard mask that was enlarged. This waits for the device."""
-    on_ramps = (sureness < _SATURATED).astype(np.float32)
-    terms = backend.xp.stack([on_ramps, on_ramps * sureness]).reshape(2, -1, 1)
-    count, total = backend.to_host(arrays.column_sums(backend, terms))[:, 0]
+    on_ramps = sureness < _SATURATED
+    count = arrays.count_nonzero(backend, on_ramps)
+    ids = on_ramps.astype(np.int32) - 1
+    total = backend.to_host(segment_ops.segment_sum(backend, ids, 1, sureness))[0]
     return bool(total < _MAX_RAMP_MEAN * count and count < _MAX_RAMPS * sureness.size)
 
 

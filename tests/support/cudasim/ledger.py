@@ -119,10 +119,16 @@ def token_graph(size, options):
     from gpuseg.spectral import cosine_affinity
 
     tokens = clustered_tokens(size, 16)[0]
-    call = partial(cosine_affinity, cupy.asarray(tokens), **options)
+    is_sparse = "n_neighbors" in options  # CuPy's sparse type needs cuSPARSE, which is not here.
+    given = tokens if is_sparse else cupy.asarray(tokens)
+    call = partial(cosine_affinity, given, device="cuda", **options)
     ours, entries = record(call)
     theirs = cosine_affinity(tokens, device="cpu", **options)
-    return call, entries, float(1 - abs(ours.get() - theirs).sum() / theirs.sum())
+    return (
+        call,
+        entries,
+        float(1 - abs((ours if is_sparse else ours.get()) - theirs).sum() / theirs.sum()),
+    )
 
 
 def measure(job, options, kernels):
