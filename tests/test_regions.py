@@ -229,7 +229,7 @@ def test_snapping_recovers_classes_from_noisy_scores(device):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda a: regions.means(a, np.zeros((5, 7, 3))), "must match"),
+        (lambda a: regions.means(a, np.zeros((5, 70, 3))), "must match"),
         (lambda a: regions.means(a[:5, :5], np.zeros((5, 5, 5))), "channel_axis"),
         (lambda a: regions.measure(a.ravel()), "2-D picture"),
         (lambda a: regions.merge(a, a), "n_regions, threshold"),

@@ -147,10 +147,10 @@ def test_tokencut_on_real_keys():
 
 
 @pytest.mark.parametrize(("shape", "grid"), [((23, 30), (4, 7)), ((6, 9, 10), (6, 1, 4))])
-@pytest.mark.parametrize("axis", [0, -1])
-def test_means_of_a_coarse_map(device, shape, grid, axis):
+@pytest.mark.parametrize(("axis", "dtype"), [(0, np.float32), (-1, np.uint8)])
+def test_means_of_a_coarse_map(device, shape, grid, axis, dtype):
     rng = np.random.default_rng(0)
-    labels, coarse = 3 * rng.integers(12, size=shape), rng.random((*grid, 5), np.float32)
+    labels, coarse = 3 * rng.integers(12, size=shape), dtype(255 * rng.random((*grid, 5)))
     mask = rng.random(shape) < 0.9
     cells = [((np.arange(n) + 0.5) * m // n).astype(int) for n, m in zip(shape, grid, strict=True)]
     pixels = coarse[np.ix_(*cells)]

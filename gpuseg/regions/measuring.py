@@ -237,7 +237,7 @@ def means(
     image : array
         Shaped as `labels`, with or without channels, of any real dtype. It may cover them at a
         lower resolution, as a network's features do: each pixel then has the values of the cell
-        that holds its centre.
+        that holds its centre. Give `channel_axis` unless it is square or has their proportions.
     mask, channel_axis, start_label, device : optional
         As in `measure`.
 
@@ -316,7 +316,7 @@ def _overlaps(
     shifted = regions.ids.reshape(-1) + 1  # Pixels that are left out make a region too.
     limit = max(regions.count + 1, math.prod(grid))
     ids, cells, piece = group_pairs(backend, shifted, cells.reshape(-1), limit)
-    values = segment_ops.gather(backend, cells, coarse.reshape(-1, coarse.shape[-1]))
+    values = segment_ops.gather(backend, cells, coarse.reshape(-1, coarse.shape[-1]), 0)
     return ids - 1, values * segment_ops.bincount(backend, piece, ids.size)[:, None].astype(float)
 
 

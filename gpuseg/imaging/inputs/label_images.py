@@ -169,7 +169,10 @@ def validate_map(
 def _coarse_axes(
     wanted: tuple[int, ...], shape: tuple[int, ...], channel_axis: ChannelAxis
 ) -> list[int | None]:
-    """Return the channel axes, if any, with which `shape` is that of a coarser map."""
+    """Return the channel axes, if any, with which `shape` is that of a coarser map.
+
+    Where the axis is to be found, the map must have a usual shape.
+    """
     grids: dict[int | None, tuple[int, ...]] = {None: shape}
     if channel_axis is not None and len(shape) > len(wanted):
         grids = {a: shape[:a] + shape[a + 1 :] for a in _possible_axes(shape, channel_axis)}
@@ -188,7 +191,7 @@ def _coarse_axes(
         (h, w), (height, width) = grid[-2:], wanted[-2:]
         return h == w or abs(h * width - w * height) < max(height, width)
 
-    return [axis for axis in fitting if is_usual(grids[axis])] or fitting
+    return [axis for axis in fitting if len(grids) == 1 or is_usual(grids[axis])]
 
 
 def _possible_axes(shape: tuple[int, ...], channel_axis: ChannelAxis) -> list[int]:
