@@ -29,7 +29,6 @@ from gpuseg.imaging.inputs.label_images import (
     rows_of,
     validate_features,
     validate_label_image,
-    validate_map,
     with_nodata,
 )
 from gpuseg.parameters.common import Spacing
@@ -248,8 +247,8 @@ def means(
         region.
     """
     with device_context(labels, device) as context:
-        known, features, axis = validate_map(
-            context, labels, start_label, image, channel_axis, mask
+        known, features, axis = validate_features(
+            context, labels, start_label, image, channel_axis, mask, may_be_coarse=True
         )
         regions = with_nodata(context, known, labels, start_label, mask, image)
         mean = rows_of(

@@ -24,7 +24,7 @@ from gpuseg.backend import (
 from gpuseg.imaging import distance, inputs, smooth
 from gpuseg.imaging.grid import Grid
 from gpuseg.imaging.inputs import ChannelAxis
-from gpuseg.imaging.inputs.label_images import IndexedLabels, validate_map
+from gpuseg.imaging.inputs.label_images import IndexedLabels, validate_features
 from gpuseg.imaging.resampling import Axis, resample
 from gpuseg.parameters.declaration import Bounds, OnlyFor, validated
 from gpuseg.regions.kernels.window_means import TAPS, window_means
@@ -93,8 +93,8 @@ def snap(
     """
     with device_context(labels, device) as context:
         backend = context.backend
-        regions, features, _ = validate_map(
-            context, labels, start_label, scores, channel_axis, mask, "scores"
+        regions, features, _ = validate_features(
+            context, labels, start_label, scores, channel_axis, mask, "scores", may_be_coarse=True
         )
         ids = regions.ids
         is_coarse = features.shape[:-1] != ids.shape

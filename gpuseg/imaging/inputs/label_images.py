@@ -128,42 +128,23 @@ def validate_features(
     channel_axis: ChannelAxis,
     mask: InputArray | None,
     name: str = "image",
+    may_be_coarse: bool = False,
 ) -> tuple[IndexedLabels, DeviceArray, int | None]:
     """Return the regions where `image` is not masked, its channels-last values, and its axis."""
-    axis = matching_axis(labels, image, channel_axis, name)
+    shape = shape_of(image)
+    coarse = _coarse_axes(shape_of(labels), shape, channel_axis) if may_be_coarse else []
+    if len(coarse) > 1:
+        raise ValueError(f"cannot tell the channels of {name}, {shape}: pass channel_axis")
+    axis = coarse[0] if coarse else matching_axis(labels, image, channel_axis, name)
     features, unmasked = inputs.validate_bands(context, image, name, axis, None)
-    regions = validate_label_image(context, labels, start_label, mask, unmasked)
+    if coarse and unmasked is not None and arrays.count_nonzero(context.backend, ~unmasked):
+        raise ValueError(f"{name} is coarse, so it cannot be masked: pass a mask for the labels")
+    regions = validate_label_image(context, labels, start_label, mask, None if coarse else unmasked)
     features = inputs.as_pixels(context.backend, features)
     if features.dtype.kind == "f":
         valid = inputs.validate_mask(context, regions.ids >= 0, regions.ids.shape)
-        inputs.finite_extremes(context.backend, features, name, valid)
+        inputs.finite_extremes(context.backend, features, name, None if coarse else valid)
     return regions, features, axis
-
-
-def validate_map(
-    context: DeviceContext,
-    labels: InputArray,
-    start_label: int,
-    image: InputArray,
-    channel_axis: ChannelAxis,
-    mask: InputArray | None,
-    name: str = "image",
-) -> tuple[IndexedLabels, DeviceArray, int | None]:
-    """As `validate_features`, but `image` may cover the labels at a lower resolution."""
-    axes = _coarse_axes(shape_of(labels), shape_of(image), channel_axis)
-    if not axes:
-        return validate_features(context, labels, start_label, image, channel_axis, mask, name)
-    if len(axes) > 1:
-        raise ValueError(
-            f"cannot tell the channels of {name}, {shape_of(image)}: pass channel_axis"
-        )
-    backend = context.backend
-    cells, unmasked = inputs.validate_bands(context, image, name, axes[0], None)
-    if unmasked is not None and arrays.count_nonzero(backend, ~unmasked):
-        raise ValueError(f"{name} is coarse, so it cannot be masked: pass a mask for the labels")
-    cells = inputs.as_pixels(backend, cells)
-    inputs.finite_extremes(backend, cells, name)
-    return validate_label_image(context, labels, start_label, mask), cells, axes[0]
 
 
 def _coarse_axes(
