@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from datasets import backbones, bsds500, kinds, merge_probe, scenes
+from datasets import backbones, bsds500, merge_probe, scenes
 from gpuseg import io
 from gpuseg.algorithms.dpc.algorithm import PixelPeaks
 from gpuseg.backend import device_context
@@ -26,8 +26,8 @@ FILE = Path(guide_cost.__file__).with_suffix(".npz")
 PASSES = 2
 PAIRS_PER_LEVEL = 80
 # 200 photographs are soon learnt by heart, so each fit is short. One network imitates their mean.
-SCHEDULE = network.Schedule(steps=1600, batch=1024, rate=0.01, decay=0.05, jitter=0.12)
-IMITATION = network.Schedule(steps=8000, batch=1024, rate=0.01, decay=0.01, jitter=0.01)
+SCHEDULE = network.Schedule(steps=2000, batch=1024, rate=0.01, decay=0.05, jitter=0.02)
+IMITATION = network.Schedule(steps=8000, batch=1024, rate=0.01, decay=0.01, jitter=0.005)
 FITS = 8
 SIZE_POWER = -0.25  # Of a pair's weight: the few large pairs are the noisiest.
 OFFSETS = {"scene": -0.15, "objects": 0}  # Added after the fit.
@@ -82,7 +82,8 @@ def photographs(rng):
 
 def objects(rng):
     """As `photographs`, for some of the pictures that the cost for objects is fitted on."""
-    for source in [each for each in training_sources() if each.purpose == "objects"][::4]:
+    sources = [each for each in training_sources(has_kinds=False) if each.purpose == "objects"]
+    for source in sources[::3]:
         case = source.make(rng)
         values = np.atleast_3d(np.ma.filled(case.picture, 0))[..., :3]
         values = values if values.shape[-1] == 3 else values[..., :1].repeat(3, axis=-1)
@@ -149,6 +150,5 @@ def train(seed):
 def save(networks, seed):
     data = {"bsds500": bsds500.digest()}
     data |= {kind: scenes.digest(kind) for kind in ("fluorescence", "aerial")}
-    data |= {kind: kinds.digest(kind) for kind in kinds.FOR_MERGING}
     probes = {name: merge_probe.guide_probe(name) for name in networks}
     weight_files.save(FILE, networks, probes, data, seed)

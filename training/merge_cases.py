@@ -139,7 +139,7 @@ def _made_up(draw, purpose, diameters, rng):
     return Case(picture, [truth], valid / log_uniform(rng, REGIONS_PER_FRAME, 30), 4, 1.5 * blur)
 
 
-def training_sources():
+def training_sources(has_kinds=True):
     """Return each way to make a case, as often as it is to be used in one pass."""
     photographs = bsds500.cases("train")
     nuclei, land = (scenes.files(kind, is_held_out=False) for kind in ("fluorescence", "aerial"))
@@ -147,6 +147,8 @@ def training_sources():
     drawings = vars(made_up_scenes) | vars(mosaics)
 
     def of_kind(kind, count, weight, slack=1, stake=4):
+        if not has_kinds:
+            return []
         make = partial(_of_kind, kinds.files(kind), (12, 27), slack)
         return count * [Source("objects", weight, make, stake)]
 
