@@ -155,6 +155,7 @@ def test_a_thousand_calls_leave_nothing_behind():
             for name in METHODS:
                 call(name, picture, device="cpu")
         gc.collect()
+        sys._clear_type_cache()  # It keeps up to 4,096 of the names of fields that Numba reads.
         return tracemalloc.get_traced_memory()[0], threading.active_count()
 
     picture = photos.crop(10, 12)
@@ -164,7 +165,7 @@ def test_a_thousand_calls_leave_nothing_behind():
         before, after = run(20), run(200)
     finally:
         tracemalloc.stop()
-    assert after[0] - before[0] < 100_000  # Under a tenth of one result for each call.
+    assert after[0] - before[0] < 40_000  # Under a tenth of one result for each call.
     assert after[1] <= before[1]
 
 

@@ -12,7 +12,7 @@ from datasets.made_up import scenes as drawn
 from gpuseg import metrics
 from gpuseg.algorithms.dpc import algorithm as dpc
 from gpuseg.hierarchy import pixel_features
-from gpuseg.hierarchy.kernels import learned_cost
+from gpuseg.hierarchy.kernels import guide_cost, learned_cost
 from gpuseg.hierarchy.kernels.learned_cost import BIASES, OFFSET, SKIPS, TERMS
 
 RECORD = dict(np.load(Path(learned_cost.__file__).with_suffix(".npz")))
@@ -62,6 +62,17 @@ def test_the_inputs_are_those_of_the_fit(network):
 def test_a_planted_change_of_a_tenth_is_found(monkeypatch, module, constant, drifts):
     monkeypatch.setattr(module, constant, 1.1 * getattr(module, constant))
     assert drifts in drifted("scene")
+
+
+@pytest.mark.parametrize("purpose", ["scene", "objects"])
+def test_the_guides_inputs_are_those_of_the_fit(purpose):
+    record, probe = (
+        np.load(Path(guide_cost.__file__).with_suffix(".npz")),
+        merge_probe.guide_probe(purpose),
+    )
+    assert list(probe) == list(record[f"{purpose}.inputs"])
+    drift = abs(record[f"{purpose}.probe"] - list(probe.values())).max()
+    assert drift < PROBE_TOLERANCE, "refit with `python -m training --only guide`"
 
 
 def test_a_planted_change_of_order_is_found(monkeypatch):

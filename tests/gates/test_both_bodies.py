@@ -16,6 +16,7 @@ import pytest
 import gpuseg
 from datasets import photos
 from datasets.made_up.drawings import discs
+from datasets.made_up.features import patch_features
 from datasets.made_up.mattes import before_a_screen, soft_disc
 from gpuseg import metrics, regions, spectral
 from gpuseg.algorithms.matting import algorithm as matting
@@ -68,6 +69,7 @@ CALLS = {
     "dpc objects": partial(gpuseg.density_peaks, DISCS, working_size=256),
     "dpc walls": partial(gpuseg.density_peaks, PHOTO, 60, object_size=18, mask=MASK),
     "ncut contours": partial(gpuseg.normalized_cut, PHOTO, contours=PHOTO[..., 0]),
+    "dpc features": partial(gpuseg.density_peaks, PHOTO, features=patch_features(PHOTO, 21, 4)),
     "dpc table": density_peaks_of_a_table,
     "rrfcm": partial(fuzzy, mask=MASK),
     "rrfcm grey": partial(fuzzy, PHOTO[..., :1], window=5),

@@ -97,6 +97,13 @@ def test_a_graph_of_tokens_is_within_its_budget(size, options, operations, waits
     assert found["download_kb"] <= download_kb
 
 
+def test_features_stay_on_the_device_within_their_budget():
+    found = ledger("dpc:448", {"features": 384})
+    assert found["agreement"] >= CALLS["dpc"].least_agreement
+    assert excesses(found, BUDGETS["dpc"][0] + 25, BUDGETS["dpc"][1] + 1) == {}
+    assert found["download_kb"] < 32 * 32 * 384 * 4 / 1000 / 4  # A quarter of the map.
+
+
 def test_a_large_numpy_call_crosses_through_pinned_memory():
     found = ledger("rrfcm:1200:numpy", {"max_iter": 1})
     assert found["agreement"] >= CALLS["rrfcm"].least_agreement

@@ -4,7 +4,8 @@ A job is a method of `tests.support.calls` and the side of a channels-first pict
 ``rrfcm:1000``. It is on the device, unless the job is ``rrfcm:1000:numpy``, or a batch of 64, such
 as ``rrfcm:64:batch``. ``keyer:1440`` is a clip's third frame, of a moving subject, and
 ``keyer:160:take`` lists the waits of ten more too. ``tokens:9000`` is the `cosine_affinity`
-of so many made-up tokens. Each prints one line of JSON.
+of so many made-up tokens. The option ``features`` is the width of a made-up map.
+Each prints one line of JSON.
 
 Nothing here is a GPU time: `host_ms` is measured with the device switched off, so no card can beat
 it. `modules` counts all that the process has loaded. `agreement` is with the CPU or, for a batch,
@@ -131,6 +132,29 @@ def token_graph(size, options):
     )
 
 
+def guided(method, side, width, is_batch):
+    """As `token_graph`, for a segmenter with a map of `width` channels that follows the picture."""
+    import cupy
+    import torch
+
+    from datasets.made_up.features import patch_features
+    from tests.support.calls import channels_first
+
+    images = method.batch(64, side)[0] if is_batch else channels_first(method.inputs(side)[0])[None]
+    maps = np.stack(
+        [channels_first(patch_features(each.transpose(1, 2, 0), width)) for each in images]
+    )
+    if is_batch:
+        module = method.torch_module(device="cuda")
+        call = partial(module, torch.from_numpy(images), features=torch.from_numpy(maps))
+    else:
+        call = partial(method, cupy.asarray(images[0]), features=cupy.asarray(maps[0]))
+    ours, entries = record(call)
+    ours = ours[-1].numpy() if is_batch else ours.get()
+    theirs = method(images[-1], features=maps[-1], device="cpu")
+    return call, entries, method.agreement(ours, theirs)
+
+
 def measure(job, options, kernels):
     import cupy
 
@@ -138,7 +162,9 @@ def measure(job, options, kernels):
 
     name, side, *form = job.split(":")
     method, more = CALLS.get(name), {}
-    if name == "keyer":
+    if "features" in options:
+        call, entries, agreement = guided(method, int(side), options["features"], bool(form))
+    elif name == "keyer":
         call, entries, more = clip_frame(int(side), options, 10 if form == ["take"] else 0)
         agreement = more.pop("agreement")
     elif name == "tokens":
