@@ -1,5 +1,7 @@
 """A network's features as a guide to the merges, through each interface."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -7,7 +9,7 @@ from scipy import ndimage
 
 import gpuseg
 from datasets import backbones, bsds500, photos
-from datasets.made_up.features import patch_features, region_features
+from datasets.made_up.features import patch_features, quilt, region_features
 from gpuseg import Merger, io, metrics, regions, spectral
 from gpuseg.backend import device_context
 from gpuseg.hierarchy import columns
@@ -18,18 +20,7 @@ from tests.support import gates
 SEGMENTERS = pytest.mark.parametrize("segment", [gpuseg.density_peaks, gpuseg.normalized_cut])
 
 
-def quilt(seed, shape=(192, 288), things=6, patches=40):
-    """Things of several patches each. Colour says nothing about which patches belong together."""
-    rng = np.random.default_rng(seed)
-    places = rng.uniform(size=(patches, 2)) * shape
-    pixels = np.moveaxis(np.indices(shape), 0, -1)
-    patch = np.square(pixels[:, :, None] - places).sum(axis=-1).argmin(axis=-1)
-    thing = np.square(places[:, None] - places[:things]).sum(axis=-1).argmin(axis=-1)
-    picture = rng.uniform(105, 150, (patches, 3))[patch] + rng.normal(0, 14, (*shape, 3))
-    return np.uint8(picture.clip(0, 255)), thing[patch] + 1
-
-
-PICTURE, TRUTH = quilt(0)
+PICTURE, TRUTH = quilt(np.random.default_rng(0))
 MAP = region_features(TRUTH, 48, 12)
 
 
@@ -49,6 +40,11 @@ def test_features_join_what_colour_cannot(segment, count, fast_device):
 def test_any_width_and_resolution(channels, stride):
     labels = gpuseg.density_peaks(PICTURE, 6, features=region_features(TRUTH, channels, stride))
     assert gain(labels, gpuseg.density_peaks(PICTURE, 6)) > 0.1
+
+
+def test_a_map_of_classes_is_followed():
+    labels = gpuseg.density_peaks(PICTURE, features=np.eye(7)[TRUTH[4::8, 4::8]])
+    assert metrics.covering(labels, TRUTH) > 0.8
 
 
 def test_the_maps_form_does_not_matter():
@@ -204,7 +200,8 @@ def test_the_commands(command):
 
 
 def test_a_merger_learns_to_use_features(tmp_path):
-    pictures, truths = zip(*(quilt(seed, (128, 160), 9, 45) for seed in range(1, 6)), strict=True)
+    rng = np.random.default_rng(1)
+    pictures, truths = zip(*(quilt(rng, (128, 160), 9, 45) for _ in range(5)), strict=True)
     maps = [region_features(each, 24, 8, 1, seed) for seed, each in enumerate(truths)]
     merger = Merger.fit(pictures[:3], truths[:3], features=maps[:3])
     merger.save(tmp_path / "merger.npz")
@@ -213,8 +210,9 @@ def test_a_merger_learns_to_use_features(tmp_path):
         plain = gpuseg.density_peaks(picture, merger=merger)
         assert metrics.covering(labels, truth) > metrics.covering(plain, truth) + 0.1
     loaded = Merger.load(tmp_path / "merger.npz")
-    assert_array_equal(loaded.guide, merger.guide)
     assert_array_equal(gpuseg.density_peaks(picture, merger=loaded, features=cells), labels)
+    shipped = gpuseg.density_peaks(picture, merger=replace(merger, guide=None), features=cells)
+    assert (shipped != labels).any()
     with pytest.raises(ValueError, match="each image needs one feature map"):
         Merger.fit(pictures, truths, features=maps[:3])
 

@@ -7,9 +7,12 @@ needs torch and transformers, and rewrites ``guide_cost.npz``. Refit it after th
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 from threadpoolctl import threadpool_limits
 
 from datasets import backbones, bsds500, merge_probe, scenes
+from datasets.made_up.features import quilt
+from datasets.made_up.scenes import log_uniform
 from gpuseg import io
 from gpuseg.algorithms.dpc.algorithm import PixelPeaks
 from gpuseg.backend import device_context
@@ -26,9 +29,10 @@ FILE = Path(guide_cost.__file__).with_suffix(".npz")
 PASSES = 2
 PAIRS_PER_LEVEL = 80
 # 200 photographs are soon learnt by heart, so each fit is short. One network imitates their mean.
-SCHEDULE = network.Schedule(steps=2000, batch=1024, rate=0.01, decay=0.05, jitter=0.02)
+SCHEDULE = network.Schedule(steps=2400, batch=1024, rate=0.01, decay=0.05, jitter=0.02)
 IMITATION = network.Schedule(steps=8000, batch=1024, rate=0.01, decay=0.01, jitter=0.005)
 FITS = 8
+_QUILTS = 50
 SIZE_POWER = -0.25  # Of a pair's weight: the few large pairs are the noisiest.
 OFFSETS = {"scene": -0.15, "objects": 0}  # Added after the fit.
 
@@ -51,12 +55,14 @@ def narrow(cells, rng):
 
 
 def informed(truth, rng):
-    """What a network that was trained on these very regions might give."""
-    stride, width = rng.choice([4, 8, 14]), rng.choice([8, 32, 64])
-    codes = rng.standard_normal((truth.max() + 2, width))[truth[::2, ::2]]
-    starts = (np.arange(0, side, stride // 2) for side in codes.shape[:2])
-    cells = np.add.reduceat(np.add.reduceat(codes, next(starts), 0), next(starts), 1)
-    return cells + rng.standard_normal(cells.shape) * cells.std() * rng.uniform(0.02, 0.8)
+    """What a network that was trained on these very regions might give: codes, or classes."""
+    stride, width = rng.choice([2, 4, 7]), rng.choice([3, 8, 32, 64])
+    codes = rng.standard_normal((truth.max() + 2, width))
+    if width > 3 and rng.random() < 0.4:
+        codes = np.eye(width)[np.arange(len(codes)) % width]
+    cells = ndimage.uniform_filter(codes[truth[::2, ::2]], (stride, stride, 1))
+    cells = cells[stride // 2 :: stride, stride // 2 :: stride]
+    return cells + rng.standard_normal(cells.shape) * cells.std() * log_uniform(rng, 0.01, 1)
 
 
 def photographs(rng):
@@ -72,27 +78,48 @@ def photographs(rng):
             unit = own[0].size / REGIONS_PER_FRAME / (rng.choice([1, 1, 2]) if copy == 2 else 1)
             others = [maps[name] for name in maps if name not in ("tokens", "stage3")]
             others += [narrow(maps["tokens"], rng), stranger[rng.choice(["tokens", "stage3"])]]
-            if number % 4 == 0:
-                others.append(informed(own[rng.integers(len(own))], rng))
-            chosen = maps["tokens"], maps["stage3"], others[rng.integers(len(others))]
+            chosen = [maps["tokens"], maps["stage3"], others[rng.integers(len(others))]]
+            if copy == number % 3:
+                chosen.append(informed(own[rng.integers(len(own))], rng))
             case = Case(turn(picture), list(map(turn, own)), unit, 5 + unit / 400)
             yield case, merge_probe.BOUNDARY if copy == 2 else PixelPeaks(), 1.35, map(turn, chosen)
         stranger = maps
 
 
-def objects(rng):
-    """As `photographs`, for some of the pictures that the cost for objects is fitted on."""
-    sources = [each for each in training_sources(has_kinds=False) if each.purpose == "objects"]
+def quilts(purpose, rng):
+    """As `photographs`, where only the map says which patches belong together."""
+    for _ in range(_QUILTS):
+        shape, things = rng.integers(120, 300, 2), rng.integers(3, 16 if purpose == "scene" else 40)
+        patches = round(things * log_uniform(rng, 1, 8))
+        picture, truth = quilt(rng, shape, things, patches, *rng.uniform((8, 1), (90, 16)))
+        unit = truth.size / (REGIONS_PER_FRAME if purpose == "scene" else things)
+        case = Case(picture, [truth], unit, unit / 100)
+        yield case, PixelPeaks(), 1.35, [informed(truth, rng) for _ in range(2)]
+
+
+def other_pictures(purpose, rng):
+    """As `photographs`, for some of the other pictures that the merge cost is fitted on."""
+    sources = [
+        each
+        for each in training_sources(has_kinds=False)
+        if each.purpose == purpose and each.make.func.__name__ not in ("_photograph", "_mosaic")
+    ]
     for source in sources[::3]:
         case = source.make(rng)
         values = np.atleast_3d(np.ma.filled(case.picture, 0))[..., :3]
         values = values if values.shape[-1] == 3 else values[..., :1].repeat(3, axis=-1)
         photo = 255 * (values - values.min()) / (np.ptp(values) + 1e-9)
-        scale = rng.choice([1, 2])  # A working picture is often a smaller copy.
+        scale = rng.choice([1, 2]) if max(photo.shape) < 300 else 1
         chosen = [backbones.dino(photo, scale)["tokens"]]
         chosen.append(backbones.resnet(photo, scale)[rng.choice([2, 3])])
         chosen.append(informed(case.truths[0], rng) if rng.random() < 0.5 else chosen[0][::-1])
         yield case, PixelPeaks(), source.stake, chosen
+
+
+def cases_for(purpose, rng):
+    yield from photographs(rng) if purpose == "scene" else ()
+    yield from quilts(purpose, rng)
+    yield from other_pictures(purpose, rng)
 
 
 def guided_graphs(purpose, cases):
@@ -139,8 +166,8 @@ def outputs(weights, terms):
 
 def train(seed):
     networks = {}
-    for number, (purpose, cases) in enumerate({"scene": photographs, "objects": objects}.items()):
-        graphs = guided_graphs(purpose, cases(np.random.default_rng([number, seed])))
+    for purpose in OFFSETS:
+        graphs = guided_graphs(purpose, cases_for(purpose, np.random.default_rng(seed)))
         with threadpool_limits(1):
             networks[purpose] = fit(graphs, np.random.default_rng(seed))
         networks[purpose][learned_cost.OFFSET] += OFFSETS[purpose]

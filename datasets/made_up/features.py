@@ -27,3 +27,13 @@ def patch_features(photo, channels, stride=14, seed=0):
     colors = photo[stride // 2 :: stride, stride // 2 :: stride] / 255
     waves = np.random.default_rng(seed).normal(size=(colors.shape[-1] + 1, channels))
     return np.float32(np.sin(3 * (colors @ waves[1:] + waves[0])))
+
+
+def quilt(rng, shape=(192, 288), things=6, patches=40, contrast=22, noise=14):
+    """Return things of several patches each, and their labels. Colour does not say which."""
+    places = rng.uniform(size=(patches, 2)) * shape
+    pixels = np.moveaxis(np.indices(shape), 0, -1)
+    patch = np.square(pixels[:, :, None] - places).sum(axis=-1).argmin(axis=-1)
+    thing = np.square(places[:, None] - places[:things]).sum(axis=-1).argmin(axis=-1)
+    picture = rng.uniform(-contrast, contrast, (patches, 3))[patch] + rng.normal(128, noise, (*shape, 3))
+    return np.uint8(picture.clip(0, 255)), thing[patch] + 1
