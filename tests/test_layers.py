@@ -21,7 +21,7 @@ LAYERS = [
     ["estimating", "fitting", "named_dimensions"],
     ["__init__"],
     ["warming"],
-    ["torch", "cli"],
+    ["torch", "cli", "napari"],
     ["__main__"],
 ]
 HEIGHT = {package: height for height, packages in enumerate(LAYERS) for package in packages}
@@ -29,7 +29,9 @@ ONLY_IN = {
     "cupy": {"backend"},
     "cupyx": {"backend"},
     "torch": {"torch"},
-    "dask": {"chunked", "cli"},
+    "dask": {"chunked", "cli", "napari"},
+    "napari": {"napari"},
+    "qtpy": {"napari"},
     "typer": {"cli"},
 }
 

@@ -206,7 +206,8 @@ def test_both_bodies_give_the_same(cupy, name):
 
 def test_the_calls_reach_every_kernel_with_a_cpu_body():
     names = (each.name for each in pkgutil.walk_packages(gpuseg.__path__, "gpuseg."))
-    needed = [name for name in names if name.split(".")[1] not in ("__main__", "chunked", "torch")]
+    optional = "__main__", "chunked", "napari", "torch"
+    needed = [name for name in names if name.split(".")[1] not in optional]
     members = (value for name in needed for value in vars(importlib.import_module(name)).values())
     declared = {value.name for value in members if isinstance(value, Kernel)}
     reached = {kernel.name for call in CALLS.values() for kernel, *_ in launches_of(call)}

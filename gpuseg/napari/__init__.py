@@ -1,0 +1,1 @@
+"""The napari plug-in. napari finds its panel through napari.yaml, and imports it on first use."""
