@@ -31,6 +31,7 @@ ONLY_IN = {
     "torch": {"torch"},
     "dask": {"chunked", "cli", "napari"},
     "napari": {"napari"},
+    "magicgui": {"napari"},
     "qtpy": {"napari"},
     "typer": {"cli"},
 }

@@ -1,119 +1,61 @@
-"""Widgets that choose a layer, a merger, and how to read an Image layer."""
+"""Widgets that choose a layer, and how to read an Image layer."""
 
 import math
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
+from magicgui.widgets import ComboBox, Container
 from napari.layers import Image
-from qtpy.QtWidgets import QComboBox, QFileDialog, QFormLayout, QWidget
 
 from gpuseg.napari.sources import Role, Source, usual_roles
 
-MERGER_FILES = "Mergers (*.npz)"
-
-_USUAL_PIXELS = 16_000_000  # Of the plane of a pyramid's level that is offered first.
+_USUAL_PIXELS = 16_000_000  # In the plane of the level that is offered first.
 
 
-class Chooser(QComboBox):  # type: ignore[misc]
-    """A list of any values, by name."""
+def layer_chooser(viewer: Any, kind: type, name: str, *fixed: tuple[str, Any]) -> Any:
+    """Offer the `fixed` choices, and then the viewer's layers of one kind."""
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        super().__init__()
-        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-        self.options: dict[str, Any] = {}
-        self.offer(options)
+    def choices(widget: Any) -> list[tuple[str, Any]]:
+        return [*fixed, *((each.name, each) for each in viewer.layers if isinstance(each, kind))]
 
-    @property
-    def value(self) -> Any:
-        return self.options.get(self.currentText())
-
-    def offer(self, options: Mapping[str, Any]) -> None:
-        """Replace the list, and keep the choice if it is still there."""
-        before, self.options = self.value, dict(options)
-        self.blockSignals(True)
-        self.clear()
-        self.addItems(list(options))
-        self.choose(before)
-        self.blockSignals(False)
-        if self.value != before:
-            self.currentIndexChanged.emit(self.currentIndex())
-
-    def choose(self, value: Any) -> None:
-        if value in (values := list(self.options.values())):
-            self.setCurrentIndex(values.index(value))
+    chooser = ComboBox(name=name, choices=choices)
+    chooser.native.setMinimumContentsLength(8)  # Or a long name would widen the dock.
+    for change in "inserted", "removed", "renamed":
+        getattr(viewer.layers.events, change).connect((chooser, "reset_choices"))
+    return chooser
 
 
-class LayerChooser(Chooser):
-    """The `fixed` options, and then the viewer's layers of one kind."""
-
-    def __init__(self, viewer: Any, kind: type, fixed: Mapping[str, Any]) -> None:
-        super().__init__(fixed)
-        self._layers, self._kind, self._fixed = viewer.layers, kind, dict(fixed)
-        for change in "inserted", "removed", "renamed":
-            getattr(viewer.layers.events, change).connect(self._refresh)
-        self._refresh()
-
-    def _refresh(self) -> None:
-        layers = {each.name: each for each in self._layers if isinstance(each, self._kind)}
-        self.offer(self._fixed | layers)
-
-
-class MergerChooser(Chooser):
-    """Its value is None, a `Merger`, or the path of one."""
-
-    def __init__(self) -> None:
-        super().__init__({"shipped": None, "from a file...": Path})
-        self.activated.connect(self._browse)
-
-    def _browse(self) -> None:
-        if self.value is Path:
-            name, _ = QFileDialog.getOpenFileName(self, "Open a merger", filter=MERGER_FILES)
-            path = Path(name) if name else None
-            self.offer(self.options | ({path.name: path} if path else {}))
-            self.choose(path)
-
-
-class SourceChooser(QWidget):  # type: ignore[misc]
+class SourceChooser(Container):  # type: ignore[misc]
     """An Image layer, the level of its pyramid, and what each axis of a stack is."""
 
     def __init__(self, viewer: Any) -> None:
-        super().__init__()
-        self._viewer = viewer
-        self.image = LayerChooser(viewer, Image, {})
-        self.level = Chooser({"0": 0})
-        self.axes: list[Chooser] = []
-        self._rows = QFormLayout(self)
-        self._rows.setContentsMargins(0, 0, 0, 0)
-        self._rows.addRow("image", self.image)
-        self._rows.addRow("level", self.level)
-        self.image.currentIndexChanged.connect(self._describe)
+        super().__init__(widgets=[layer_chooser(viewer, Image, "image")])
+        self._viewer, self._described = viewer, None
+        self.image.changed.connect(self._describe)
         self._describe()
 
     def source(self) -> Source:
+        self._describe()
         if (layer := self.image.value) is None:
             raise ValueError("open an image first")
-        if len(self.axes) != layer.ndim:  # Its data was replaced.
-            self._describe()
-        roles = [each.value for each in self.axes]
-        return Source(layer, self.level.value, roles, self._viewer.dims.point)
+        roles = [each.value for each in self if each.name.startswith("axis")] or [Role.SPACE] * 2
+        level = self.level.value if layer.multiscale else 0
+        return Source(layer, level, roles, self._viewer.dims.point)
 
     def _describe(self) -> None:
-        while self.axes:
-            self._rows.removeRow(self.axes.pop())
         layer = self.image.value
-        self._rows.setRowVisible(self.level, layer is not None and layer.multiscale)
-        if layer is None:
+        shapes = [] if layer is None else layer.level_shapes[:, : layer.ndim].tolist()
+        if self._described == (layer, shapes):
             return
-        shapes = [shape[: layer.ndim] for shape in layer.level_shapes.tolist()]
-        self.level.offer({f"{i}: {' x '.join(map(str, s))}": i for i, s in enumerate(shapes)})
-        small = (i for i, shape in enumerate(shapes) if math.prod(shape[-2:]) <= _USUAL_PIXELS)
-        self.level.choose(next(small, len(shapes) - 1))
-        pairs = zip(layer.axis_labels, self._viewer.dims.axis_labels[-layer.ndim :], strict=False)
-        names = [own if own[:1].isalpha() else shown for own, shown in pairs]
-        roles = usual_roles(names, shapes[0], layer.rgb)
-        for name, side, role in zip(names, shapes[0], roles, strict=False):
-            self.axes.append(chooser := Chooser({each.value: each for each in Role}))
-            chooser.choose(role)
-            self._rows.addRow(f"axis {name} ({side})", chooser)
-            self._rows.setRowVisible(chooser, layer.ndim > 2)
+        self._described: Any = layer, shapes
+        del self[1:]
+        if layer is not None and layer.multiscale:
+            levels = [(" x ".join(map(str, shape)), i) for i, shape in enumerate(shapes)]
+            usual = sum(math.prod(shape[-2:]) > _USUAL_PIXELS for shape in shapes[:-1])
+            self.append(ComboBox(name="level", choices=levels, value=usual))
+        if layer is not None and layer.ndim > 2:
+            shown = self._viewer.dims.axis_labels[-layer.ndim :]
+            names = list(map(max, layer.axis_labels, shown))  # A name sorts after a number.
+            choices = [(role.value, role) for role in Role]
+            for i, role in enumerate(usual_roles(names, shapes[0], layer.rgb)):
+                label = f"axis {names[i]} ({shapes[0][i]})"
+                self.append(ComboBox(name=f"axis_{i}", label=label, choices=choices, value=role))

@@ -1,76 +1,61 @@
 """Fitting a merger to a Labels layer, and applying it to the whole source."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 import gpuseg
 from gpuseg.backend import HostArray
 from gpuseg.fitting.examples import boundaries_of
 from gpuseg.fitting.truths import GAP
-from gpuseg.napari.paintings import UNLABELLED, Outlines, Painting, as_truth
+from gpuseg.napari.paintings import Painting
 from gpuseg.napari.results import ORIGINAL, Result, gather
 from gpuseg.napari.sources import Frame, Source
 
-
-class Learned(NamedTuple):
-    merger: gpuseg.Merger
-    result: Result
-    summary: str
+_UNLABELLED = -1
 
 
 class Lesson:
-    """`finished` is a Shapes layer, True for the whole picture, or None."""
+    """`finished_area` is a Labels layer, True for everywhere, or None for the user's own pixels."""
 
-    def __init__(self, source: Source, labels: Any, finished: Any, backdrop: int) -> None:
+    def __init__(
+        self, source: Source, painted_layer: Any, finished_area: Any, backdrop_label: int
+    ) -> None:
         source.require_pictures("a merger")
-        if labels is None:
-            raise ValueError("choose the labels to learn from")
-        self._source, self._backdrop = source, backdrop
-        self._painting = Painting(labels, source)
-        original = labels.metadata.get(ORIGINAL)
-        is_result = original is not None and original.shape == labels.data.shape
-        self._original = Painting(labels, source, original) if is_result else None
-        self._is_finished = finished is not None
-        self._outlines = None if finished in (None, True) else Outlines(finished, source)
+        if painted_layer is None:
+            raise ValueError("choose the painted layer to learn from")
+        self._source, self._backdrop = source, backdrop_label
+        self._painting = Painting(painted_layer, source)
+        original = painted_layer.metadata.get(ORIGINAL)
+        self._original = None if original is None else Painting(painted_layer, source, original)
+        is_layer = finished_area not in (None, True)
+        self._area = Painting(finished_area, source) if is_layer else finished_area
 
-    def learn(self) -> Learned:
-        source = self._source
-        truths = [(frame, self._truth(frame)) for frame in source.frames()]
-        known = [(frame, truth) for frame, truth in truths if truth is not None]
-        if not any(boundaries_of(truth, GAP).any() for _, truth in known):
+    def learn(self) -> tuple[gpuseg.Merger, Result, str]:
+        source, axis = self._source, self._source.channel_axis
+        pairs = [(source.read(f), t) for f in source.frames() if (t := self.truth(f)).max() >= 0]
+        images, truths = [image for image, _ in pairs], [truth for _, truth in pairs]
+        if not any(boundaries_of(truth, GAP).any() for truth in truths):
             raise ValueError(
                 f"{self._painting.name} shows no boundary to learn from: paint or correct objects "
                 "that touch, paint the backdrop's label around them, or choose a finished area"
             )
-        merger = gpuseg.Merger.fit(
-            [source.read(frame) for frame, _ in known],
-            [truth for _, truth in known],
-            channel_axis=source.channel_axis,
-        )
-        has_backdrop = any(0 in truth for _, truth in known)
-        method = gpuseg.objects if has_backdrop else gpuseg.density_peaks
+        merger = gpuseg.Merger.fit(images, truths, channel_axis=axis)
+        method = gpuseg.objects if any(0 in each for each in truths) else gpuseg.density_peaks
+        result = gather(source, lambda _, image: method(image, merger=merger, channel_axis=axis))
+        scores = f"{merger.score:.2f}, against {merger.shipped_score:.2f} for the shipped merger"
+        return merger, result, f"Applied with {method.__name__}. Held-out score {scores}."
 
-        def solve(frame: Frame, image: Any) -> Any:
-            return method(image, merger=merger, channel_axis=source.channel_axis)
-
-        count = sum(len(np.unique(truth[truth > 0])) for _, truth in known)
-        summary = (
-            f"Learned from {count:,} labels{'' if has_backdrop else ' and no backdrop'}, for "
-            f"{method.__name__}: held-out score {merger.score:.2f}, against "
-            f"{merger.shipped_score:.2f} for the shipped merger."
-        )
-        return Learned(merger, gather(source, solve, False), summary)
-
-    def _truth(self, frame: Frame) -> HostArray | None:
+    def truth(self, frame: Frame) -> HostArray:
         """A frame of a series that the user has not touched is never finished."""
-        labels = self._painting.read(frame, UNLABELLED)
-        original = self._original and self._original.read(frame, UNLABELLED)
-        is_touched = (labels > 0 if original is None else labels != original).any()
-        if not is_touched and self._source.frame_count > 1:
-            return None
-        finished = np.ones(labels.shape, bool) if self._is_finished else None
-        if self._outlines is not None:
-            finished = self._outlines.read(frame)
-        truth = as_truth(labels, original, finished, self._backdrop)
-        return truth if truth.max() > UNLABELLED else None
+        labels = self._painting.read(frame, _UNLABELLED)
+        original = self._original and self._original.read(frame, _UNLABELLED)
+        counts = labels > 0 if original is None else labels != original
+        if self._area and (counts.any() or self._source.frame_count == 1):
+            counts = self._area is True or self._area.read(frame) != 0
+        elif original is not None:  # The corrected regions, whole, and those beside them.
+            edited = np.union1d(labels[counts], original[counts])
+            near = labels[ndimage.binary_dilation(counts | np.isin(labels, edited[edited > 0]))]
+            counts |= np.isin(labels, near[near > 0])
+        return np.where(counts, np.where(labels == self._backdrop, 0, labels), _UNLABELLED)

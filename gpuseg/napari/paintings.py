@@ -1,17 +1,12 @@
-"""What the user painted or drew, on the pixels of a source, and what it means to a method."""
+"""What the user painted, on the pixels of a source, and what it means to a method."""
 
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
-from skimage.draw import polygon2mask
 
 from gpuseg.backend import HostArray
 from gpuseg.io import units
 from gpuseg.napari.sources import Frame, Role, Source, pixels_of, world_matrix
-
-UNLABELLED = -1
-SUBJECT = 1  # The label of a matte's foreground. Any other is background.
 
 
 def _from_source(layer: Any, source: Source) -> HostArray:
@@ -60,54 +55,12 @@ class Painting:
         return np.atleast_1d(np.arange(count)[frame[axis]])
 
 
-class Outlines:
-    """The rectangles and polygons of a Shapes layer."""
-
-    def __init__(self, layer: Any, source: Source) -> None:
-        if not layer.data or not set(layer.shape_type) <= {"rectangle", "polygon"}:
-            raise ValueError(f"{layer.name} must hold rectangles or polygons, and nothing else")
-        self._polygons, self._source = [np.array(each) for each in layer.data], source
-        self._matrix = _from_source(layer, source)
-
-    def read(self, frame: Frame) -> HostArray:
-        """Return where a picture lies within one of them."""
-        first = [at if isinstance(at, int) else 0 for at in frame]
-        origin, plane = self._matrix @ [*first, 1], self._matrix[:, self._source.space]
-        is_within = np.zeros(self._source.frame_shape, bool)
-        is_stepped = np.isin(self._source.roles, [Role.EACH, Role.ON_VIEW])
-        for polygon in self._polygons:
-            at = (polygon - origin) @ np.linalg.pinv(self._matrix[:, :-1]).T
-            if np.linalg.matrix_rank(plane) == 2 and (abs(at[:, is_stepped]) < 0.5).all():
-                is_within |= polygon2mask(is_within.shape, at[:, self._source.space])
-        return is_within
-
-
 def as_argument(name: str, labels: HostArray) -> HostArray:
     """Return painted labels as a method's parameter `name` takes them."""
     if name == "trimap":
-        if SUBJECT not in labels or labels.max() == SUBJECT:
-            raise ValueError(f"paint the subject with label {SUBJECT}, and the background with 2")
-        return np.where(labels == 0, np.uint8(128), np.uint8(255) * (labels == SUBJECT))
+        if 1 not in labels or labels.max() == 1:
+            raise ValueError("paint the subject with label 1, and the background with 2")
+        return np.where(labels == 0, np.uint8(128), np.uint8(255) * (labels == 1))
     # As in the command, each connected seed is a region if all have one label.
     is_mask = name == "mask" or (name == "markers" and np.ptp(labels[labels != 0]) == 0)
     return labels != 0 if is_mask else labels
-
-
-def as_truth(
-    labels: HostArray, original: HostArray | None, finished: HostArray | None, backdrop: int
-) -> HostArray:
-    """Return a truth for `Merger.fit`. `original` is the result that `labels` corrects, if any.
-
-    Within the `finished` area all counts, and 0 is backdrop. With no such area, only what was
-    painted counts, or what was corrected and the regions beside it. Then only erased pixels and
-    the label `backdrop` are backdrop.
-    """
-    if finished is None and original is not None:
-        is_changed = labels != original
-        edited = np.union1d(labels[is_changed], original[is_changed])
-        is_edited = is_changed | np.isin(labels, edited[edited > 0])
-        near = np.unique(labels[ndimage.binary_dilation(is_edited)])
-        finished = is_changed | np.isin(labels, near[near > 0])
-    elif finished is None:
-        finished = labels > 0
-    return np.where(finished, np.where(labels == backdrop, 0, labels), UNLABELLED)

@@ -1,65 +1,54 @@
 """The dock widget: an image, three tabs of things to do with it, and the job that is running."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from napari.layers import Labels, Shapes
+from magicgui.widgets import Container, SpinBox
+from napari.layers import Labels
 from qtpy import QtWidgets as qt
 from qtpy.QtCore import Qt, QTimer
 
 import gpuseg
 from gpuseg.algorithms import registry
-from gpuseg.napari import learning, results
-from gpuseg.napari.choosers import MERGER_FILES, Chooser, LayerChooser, SourceChooser
+from gpuseg.napari.choosers import SourceChooser, layer_chooser
 from gpuseg.napari.forms import Form
 from gpuseg.napari.jobs import Job, Runner
-from gpuseg.napari.paintings import SUBJECT
+from gpuseg.napari.learning import Lesson
+from gpuseg.napari.results import Result, Shelf, gather
 
-_SLIDER_STEPS = 1000
-_HINTS = {
-    "markers": "Paint a stroke in each region, each with its own label.",
-    "trimap": f"Paint the subject with label {SUBJECT}, and the background with 2.",
-}
+_SLIDER_STEPS = 200
+_MERGER_FILES = "Mergers (*.npz)"
+_LEARNING = (
+    "Paint whole objects, or correct a result. Unpainted pixels count as backdrop only within the "
+    "finished area."
+)
 
 
 class Panel(qt.QWidget):  # type: ignore[misc]
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
-        self.viewer = napari_viewer
-        self.chooser, self.runner = SourceChooser(napari_viewer), Runner()
-        self.shelf = results.Shelf(napari_viewer)
+        self.viewer, self.shelf, self.runner = napari_viewer, Shelf(napari_viewer), Runner()
+        self.mergers: dict[str, gpuseg.Merger | None] = {"shipped": None}
+        self.chooser = SourceChooser(napari_viewer)
         self.segment, self.cut, self.learn = SegmentTab(self), CutTab(self), LearnTab(self)
         self.tabs = qt.QTabWidget()
-        self.tabs.addTab(self.segment, "Segment")
-        self.tabs.addTab(self.cut, "Hierarchy")
-        self.tabs.addTab(self.learn, "Learn")
-        _column(self, self.chooser, self.tabs, self.runner)
+        for title, tab in {"Segment": self.segment, "Cut": self.cut, "Learn": self.learn}.items():
+            self.tabs.addTab(tab, title)
+        _column(self, self.chooser.native, self.tabs, self.runner)
 
     def button(self, text: str, prepare: Callable[[], Job]) -> Any:
         """Return a button that starts a job, and is greyed during any."""
-        button = qt.QPushButton(text)
-        button.clicked.connect(lambda: self.runner.start(prepare))
+        button = qt.QPushButton(text, clicked=lambda: self.runner.start(prepare))
         self.runner.busy.connect(button.setDisabled)
         return button
 
-    def paint_button(self, chooser: Callable[[], Any], hint: Callable[[], str]) -> Any:
-        """Return a button that adds a blank layer on the source's pixels, and chooses it."""
-
-        def add() -> str:
-            source = self.chooser.source()
-            blank = results.zeros(source.shape, np.int32)
-            layer = self.viewer.add_labels(blank, name=f"{source.name} paint", **source.placement)
-            layer.mode = "paint"
-            chooser().choose(layer)
-            return hint()
-
-        button = qt.QPushButton("New layer to paint on")
-        button.clicked.connect(lambda: self.runner.attempt(add))
-        return button
+    def offer(self, name: str, merger: gpuseg.Merger) -> None:
+        self.mergers[name] = merger
+        for form in *self.segment.forms, self.cut.form:
+            form.rows.reset_choices()
 
 
 class SegmentTab(qt.QWidget):  # type: ignore[misc]
@@ -67,57 +56,48 @@ class SegmentTab(qt.QWidget):  # type: ignore[misc]
 
     def __init__(self, panel: Panel) -> None:
         super().__init__()
-        self._panel, self._watched = panel, None
+        self._panel, self._strokes = panel, None
         methods = map(registry.method_in, registry.folders())
-        self.forms = {each.__name__: Form(panel.viewer, each) for each in methods}
-        self.method = Chooser({name.replace("_", " "): form for name, form in self.forms.items()})
-        self.about = qt.QLabel(wordWrap=True)
-        self.paint = panel.paint_button(lambda: self.method.value.strokes, self._hint)
+        self.forms = [Form(each, panel.viewer, panel.mergers) for each in methods]
+        self.method, self._pages = qt.QComboBox(), qt.QStackedWidget()
+        for form in self.forms:
+            self.method.addItem(form.function.__name__.replace("_", " "))
+            self._pages.addWidget(_page(str(form.function.__doc__).partition("\n")[0], form.rows))
+            form.rows.changed.connect(self._switch)
+        self.method.currentIndexChanged.connect(self._switch)
         self.is_live = qt.QCheckBox("Run after each stroke", checked=True)
         self.run = panel.button("Run", self._job)
-        forms = _scrolling(*self.forms.values())
-        _column(self, self.method, self.about, forms, self.paint, self.is_live, self.run)
-        self.method.currentIndexChanged.connect(self._switch)
-        for form in self.forms.values():
-            if form.strokes is not None:
-                form.strokes.currentIndexChanged.connect(self._switch)
+        _column(self, self.method, self._pages, self.is_live, self.run)
         # napari announces some edits before it makes them.
         self._soon = QTimer(self, singleShot=True, timeout=lambda: panel.runner.start(self._job))
         self._switch()
 
     def _switch(self) -> None:
-        form = self.method.value
-        for each in self.forms.values():
-            each.setVisible(each is form)
-        self.about.setText((form.function.__doc__ or "").partition("\n")[0])
-        for each in self.paint, self.is_live:
-            each.setVisible(form.strokes is not None)
-        if self._watched is not None:
-            self._watched.events.paint.disconnect(self._on_stroke)
-        self._watched = None if form.strokes is None else form.strokes.value
-        if self._watched is not None:
-            self._watched.events.paint.connect(self._on_stroke)
-
-    def _hint(self) -> str:
-        return next((_HINTS[name] for name in self.method.value.fields if name in _HINTS), "")
+        self._pages.setCurrentIndex(self.method.currentIndex())
+        self.form = self.forms[self.method.currentIndex()]
+        self.is_live.setVisible(self.form.strokes is not None)
+        if self._strokes is not None:
+            self._strokes.events.paint.disconnect(self._on_stroke)
+        self._strokes: Any = self.form.strokes and self.form.strokes.value
+        if self._strokes is not None:
+            self._strokes.events.paint.connect(self._on_stroke)
 
     def _on_stroke(self) -> None:
         if self.is_live.isChecked():
             self._soon.start()
 
     def _job(self) -> Job:
-        source, strokes, title = self._panel.chooser.source(), self._watched, self.method.value
+        source, strokes, form = self._panel.chooser.source(), self._strokes, self.form
         layers = self._panel.viewer.layers
 
-        def finish(result: results.Result) -> str:
-            line = self._panel.shelf.show(title.function.__name__, result)
-            if strokes is not None and strokes in layers:  # The brush stays in the user's hand.
+        def finish(result: Result) -> str:
+            line = self._panel.shelf.show(form.function.__name__, result)
+            if strokes in layers:  # The brush stays in the user's hand.
                 layers.move(layers.index(strokes), len(layers))
                 layers.selection.active = strokes
             return line
 
-        solve = self.method.value.solver(source)
-        return Job(partial(results.gather, source, solve, strokes is not None), finish)
+        return Job(partial(gather, source, form.solver(source), strokes is not None), finish)
 
 
 class CutTab(qt.QWidget):  # type: ignore[misc]
@@ -126,16 +106,12 @@ class CutTab(qt.QWidget):  # type: ignore[misc]
     def __init__(self, panel: Panel) -> None:
         super().__init__()
         self._panel = panel
-        self.form = Form(panel.viewer, gpuseg.spectral.hierarchy)
+        self.form = Form(gpuseg.spectral.hierarchy, panel.viewer, panel.mergers)
         self.run = panel.button("Build the hierarchy", self._solving)
-        self.slider = qt.QSlider(Qt.Orientation.Horizontal, maximum=_SLIDER_STEPS, enabled=False)
-        self.count = qt.QSpinBox(
-            minimum=1, suffix=" regions", keyboardTracking=False, enabled=False
-        )
-        about = qt.QLabel("Solve Normalized Cuts once, then slide to any level.", wordWrap=True)
-        _column(self, about, _scrolling(self.form), self.run, self.slider, self.count)
-        self.slider.valueChanged.connect(self._on_slide)
-        self.count.valueChanged.connect(self._on_count)
+        self.slider = qt.QSlider(Qt.Orientation.Horizontal, enabled=False)
+        self.slider.valueChanged.connect(lambda: panel.runner.start(self._cutting))
+        page = _page("Solve Normalized Cuts once, then slide to any level.", self.form.rows)
+        _column(self, page, self.run, self.slider)
 
     def _solving(self) -> Job:
         source = self._panel.chooser.source()
@@ -144,106 +120,78 @@ class CutTab(qt.QWidget):  # type: ignore[misc]
 
         def first_cut(frame: Any, image: Any) -> Any:
             tree = trees[str(frame)] = solve(frame, image)
-            return None if tree is None else tree.cut()
+            return tree and tree.cut()
 
-        def finish(result: results.Result) -> str:
+        def finish(result: Result) -> str:
             self._source, self._trees = source, trees
-            self.count.blockSignals(True)
-            self.count.setMaximum(max(each.most_segments for each in trees.values() if each))
-            self.count.setValue(len(result.features["label"]) // source.frame_count)
-            self.count.blockSignals(False)
-            self._move_slider()
+            most = max(1, *(each.most_segments for each in trees.values() if each))
+            self.counts = np.unique(np.geomspace(1, most, _SLIDER_STEPS).round()).astype(int)
+            usual = len(result.features["label"]) / len(trees)
+            self.slider.blockSignals(True)
+            self.slider.setMaximum(len(self.counts) - 1)
+            self.slider.setValue(int(self.counts.searchsorted(usual)))
+            self.slider.blockSignals(False)
             self.slider.setEnabled(True)
-            self.count.setEnabled(True)
-            return self._panel.shelf.show("hierarchy", result)
+            return self._panel.shelf.show("cut", result)
 
-        return Job(partial(results.gather, source, first_cut, False), finish)
+        return Job(partial(gather, source, first_cut), finish)
 
     def _cutting(self) -> Job:
-        count, trees = self.count.value(), self._trees
+        count, trees = self.counts[self.slider.value()], self._trees
 
         def cut(frame: Any, image: Any) -> Any:
             tree = trees[str(frame)]
             return tree and tree.cut(min(count, tree.most_segments) or None)
 
-        show = partial(self._panel.shelf.show, "hierarchy")
-        return Job(partial(results.gather, self._source, cut, False), show)
-
-    def _on_slide(self, place: int) -> None:
-        self.count.setValue(round(self.count.maximum() ** (place / _SLIDER_STEPS)))
-
-    def _on_count(self) -> None:
-        self._move_slider()
-        self._panel.runner.start(self._cutting)
-
-    def _move_slider(self) -> None:
-        most, count = max(self.count.maximum(), 2), max(self.count.value(), 1)
-        if round(most ** (self.slider.value() / _SLIDER_STEPS)) != count:
-            self.slider.blockSignals(True)
-            self.slider.setValue(round(_SLIDER_STEPS * math.log(count, most)))
-            self.slider.blockSignals(False)
+        return Job(partial(gather, self._source, cut), partial(self._panel.shelf.show, "cut"))
 
 
 class LearnTab(qt.QWidget):  # type: ignore[misc]
     def __init__(self, panel: Panel) -> None:
         super().__init__()
-        self._panel = panel
-        self.merger: gpuseg.Merger | None = None
-        self.labels = LayerChooser(panel.viewer, Labels, {"none": None})
-        areas = {"only what I painted": None, "the whole picture": True}
-        self.finished = LayerChooser(panel.viewer, Shapes, areas)
-        self.backdrop = qt.QSpinBox(maximum=2**31 - 1, specialValueText="none")
-        rows = qt.QFormLayout(form := qt.QWidget())
-        rows.setContentsMargins(0, 0, 0, 0)
-        rows.addRow("labels", self.labels)
-        rows.addRow("finished area", self.finished)
-        rows.addRow("backdrop label", self.backdrop)
-        about = qt.QLabel(
-            "Paint whole objects, or correct a result. Unpainted pixels are backdrop only within "
-            "the finished area, which may be rectangles in a Shapes layer.",
-            wordWrap=True,
-        )
-        self.paint = panel.paint_button(lambda: self.labels, lambda: "Paint each object whole.")
+        self._panel, attempt = panel, panel.runner.attempt
+        areas = ("only what I painted", None), ("the whole picture", True)
+        self.rows = Container()
+        self.rows.append(layer_chooser(panel.viewer, Labels, "painted_layer", ("none", None)))
+        self.rows.append(layer_chooser(panel.viewer, Labels, "finished_area", *areas))
+        self.rows.append(SpinBox(name="backdrop_label", max=2**31 - 1))
+        self.rows.backdrop_label.native.setSpecialValueText("none")
         self.run = panel.button("Learn from my labels", self._job)
-        self.save = qt.QPushButton("Save the merger...", enabled=False)
-        self.save.clicked.connect(lambda: panel.runner.attempt(self._save))
-        _column(self, about, _scrolling(form), self.paint, self.run, self.save)
+        self.save = qt.QPushButton("Save the merger...", clicked=lambda: attempt(self._save))
+        self.open = qt.QPushButton("Open a merger...", clicked=lambda: attempt(self._open))
+        self.save.setEnabled(False)
+        _column(self, _page(_LEARNING, self.rows), self.run, self.save, self.open)
 
     def _job(self) -> Job:
-        source = self._panel.chooser.source()
-        lesson = self.labels.value, self.finished.value, self.backdrop.value()
-        return Job(learning.Lesson(source, *lesson).learn, self._finish)
+        def finish(outcome: tuple[gpuseg.Merger, Result, str]) -> str:
+            self._merger, result, summary = outcome
+            self._panel.offer("learned", self._merger)
+            self.save.setEnabled(True)
+            return f"{self._panel.shelf.show('learned', result)} {summary}"
 
-    def _finish(self, learned: learning.Learned) -> str:
-        self.merger = learned.merger
-        self.save.setEnabled(True)
-        for form in *self._panel.segment.forms.values(), self._panel.cut.form:
-            if (field := form.fields.get("merger")) is not None:
-                was_chosen = field.currentText() == "learned"
-                field.offer(field.options | {"learned": self.merger})
-                if was_chosen:
-                    field.choose(self.merger)
-        return f"{self._panel.shelf.show('learned', learned.result)} {learned.summary}"
+        return Job(Lesson(self._panel.chooser.source(), **self.rows.asdict()).learn, finish)
 
     def _save(self) -> str:
-        name, _ = qt.QFileDialog.getSaveFileName(self, "Save", "merger.npz", MERGER_FILES)
-        if not name or self.merger is None:
-            return ""
-        self.merger.save(name)
-        return f"Saved. Give the commands --merger {Path(name).name}"
+        if name := qt.QFileDialog.getSaveFileName(self, "Save", "merger.npz", _MERGER_FILES)[0]:
+            self._merger.save(name)
+        return name and f"Saved. The commands take it as --merger {Path(name).name}"
+
+    def _open(self) -> str:
+        if name := qt.QFileDialog.getOpenFileName(self, "Open", "", _MERGER_FILES)[0]:
+            self._panel.offer(Path(name).name, gpuseg.Merger.load(name))
+        return name and f"Opened. Choose {Path(name).name} as a method's merger."
 
 
 def _column(parent: Any, *widgets: Any) -> Any:
     layout = qt.QVBoxLayout(parent)
+    layout.setContentsMargins(4, 4, 4, 4)
     for widget in widgets:
         layout.addWidget(widget)
     return layout
 
 
-def _scrolling(*widgets: Any) -> Any:
-    layout = _column(inner := qt.QWidget(), *widgets)
-    layout.setContentsMargins(0, 0, 0, 0)
-    layout.addStretch()
+def _page(about: str, rows: Any) -> Any:
     area = qt.QScrollArea(widgetResizable=True)
+    _column(inner := qt.QWidget(), qt.QLabel(about, wordWrap=True), rows.native).addStretch()
     area.setWidget(inner)
     return area

@@ -2,7 +2,6 @@
 
 import math
 import tempfile
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,12 +10,9 @@ import numpy as np
 from gpuseg import regions
 from gpuseg.backend import HostArray, is_dask
 from gpuseg.io.lazy import HostOrDask
-from gpuseg.napari.sources import IN_MEMORY, Frame, Role, Source
+from gpuseg.napari.sources import IN_MEMORY, Frame, Role, Solve, Source
 
 ORIGINAL = "gpuseg_original"  # In a Labels layer's metadata: its labels before any correction.
-
-_MAX_SIDE = 16384  # Of a usual texture.
-_COARSEST_SIDE = 1024
 
 
 class Result(NamedTuple):
@@ -26,7 +22,7 @@ class Result(NamedTuple):
     features: dict[str, HostArray]
 
 
-def zeros(shape: tuple[int, ...], dtype: Any) -> HostArray:
+def _zeros(shape: tuple[int, ...], dtype: Any) -> HostArray:
     """Return an array to paint on. A large one is in a nameless file, which goes when it does."""
     if math.prod(shape) <= IN_MEMORY:
         return np.zeros(shape, dtype)
@@ -34,11 +30,8 @@ def zeros(shape: tuple[int, ...], dtype: Any) -> HostArray:
         return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
 
 
-def gather(source: Source, solve: Callable[[Frame, HostOrDask], Any], is_painted: bool) -> Result:
-    """Call `solve` on each frame. It returns what a method does, or None to leave a frame blank.
-
-    Regions are numbered on through the frames, but painted labels and classes keep their numbers.
-    """
+def gather(source: Source, solve: Solve, is_painted: bool = False) -> Result:
+    """Regions are numbered on through the frames. Painted labels and classes keep their own."""
     arrays: dict[str, HostArray] = {}
     tables, last = [], 0
     for frame in source.frames():
@@ -50,7 +43,7 @@ def gather(source: Source, solve: Callable[[Frame, HostOrDask], Any], is_painted
             parts["labels"] = np.where(found > 0, found + last, 0)
         for name, part in parts.items():
             if name not in arrays:
-                arrays[name] = zeros(source.shape + part.shape[len(source.space) :], part.dtype)
+                arrays[name] = _zeros(source.shape + part.shape[len(source.space) :], part.dtype)
             if is_dask(part):
                 part.store(arrays[name][frame], lock=False, scheduler="threads")
             else:
@@ -63,7 +56,7 @@ def gather(source: Source, solve: Callable[[Frame, HostOrDask], Any], is_painted
     # napari shows one row for a label, so a label with a row in each frame must point to none.
     labels = features["label"]
     index = labels if len(np.unique(labels)) == len(labels) else np.full_like(labels, -1)
-    original = zeros(source.shape, np.int32)
+    original = _zeros(source.shape, np.int32)
     original[...] = arrays["labels"]
     return Result(source, arrays, original, {"index": index} | features)
 
@@ -89,17 +82,6 @@ def _measured(
     return {n: np.full(count, frame[axis]) for n, axis in zip(names, stepped, strict=True)} | table
 
 
-def _as_shown(array: HostArray, plane: list[int]) -> HostArray | list[HostArray]:
-    """Return a picture that is too large for a texture as a pyramid of views."""
-    if (side := max(array.shape[axis] for axis in plane)) <= _MAX_SIDE:
-        return array
-    index, levels = [slice(None)] * array.ndim, []
-    for level in range((side // _COARSEST_SIDE).bit_length()):
-        index[plane[0]] = index[plane[1]] = slice(None, None, 2**level)
-        levels.append(array[tuple(index)])
-    return levels
-
-
 class Shelf:
     """The layers of results. A new result replaces that of its name, unless it was painted on."""
 
@@ -121,21 +103,20 @@ class Shelf:
         return f"{count:,} region{'s' * (count != 1)}."
 
     def _layer_for(self, name: str, part: str, array: HostArray, source: Source) -> Any:
-        data = _as_shown(array, source.space[-2:])
         layer = self._layers.get(name)
         if layer is not None and layer in self._viewer.layers:
             if layer.data.shape == array.shape:
-                layer.data = data
+                layer.data = array
                 for key, value in source.placement.items():
                     setattr(layer, key, value)
                 return layer
             self._viewer.layers.remove(layer)
         if part == "labels":
-            layer = self._viewer.add_labels(data, name=name, opacity=0.5, **source.placement)
+            layer = self._viewer.add_labels(array, name=name, opacity=0.5, **source.placement)
             layer.events.paint.connect(partial(self._keep, name, layer))
         else:
             look = {"rgb": part == "cut-out", "visible": part == "alpha", "contrast_limits": (0, 1)}
-            layer = self._viewer.add_image(data, name=name, **look, **source.placement)
+            layer = self._viewer.add_image(array, name=name, **look, **source.placement)
         self._layers[name] = layer
         return layer
 

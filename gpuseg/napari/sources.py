@@ -1,7 +1,7 @@
 """An Image layer as the pictures or volumes that a method takes, and where they lie."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 from typing import Any, TypeAlias
 
@@ -18,8 +18,8 @@ from gpuseg.io.lazy import HostOrDask
 
 IN_MEMORY = 64_000_000  # Pixels. A larger lazy frame stays in chunks, as in the commands.
 
-Frame: TypeAlias = tuple[int | slice, ...]
-"""Picks one picture or volume from an array of `Source.shape`."""
+Frame: TypeAlias = tuple[int | slice, ...]  # It picks a picture or a volume from a result.
+Solve: TypeAlias = Callable[[Frame, HostOrDask], Any]  # As a method, or None for a blank frame.
 
 
 class Role(StrEnum):
@@ -78,6 +78,8 @@ class Source:
         self.sides = self._pixels.shape[: layer.ndim]
         is_channels, is_on_view = (np.equal(roles, each) for each in (Role.CHANNELS, Role.ON_VIEW))
         self.shape = tuple(np.where(is_channels | is_on_view, 1, self.sides).tolist())
+        self.frame_shape = tuple(self.shape[axis] for axis in self.space)
+        self.frame_count = math.prod(self.shape) // math.prod(self.frame_shape)
 
         # A result's pixel, in those of level 0. It spans the channels, so as to show over each.
         steps = layer.downsample_factors[level] * np.where(is_channels, self.sides, 1)
@@ -100,14 +102,6 @@ class Source:
         self.unit = self.units[self.space[-1]]
         ratios = [units.ratio(self.units[axis], self.unit) for axis in self.space]
         self.basis = self.to_world[np.ix_(self.space, self.space)].T * ratios
-
-    @property
-    def frame_shape(self) -> tuple[int, ...]:
-        return tuple(self.shape[axis] for axis in self.space)
-
-    @property
-    def frame_count(self) -> int:
-        return math.prod(self.shape) // math.prod(self.frame_shape)
 
     def frames(self) -> Iterator[Frame]:
         counts = [1 if axis in self.space else side for axis, side in enumerate(self.shape)]
