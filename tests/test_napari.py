@@ -1,6 +1,5 @@
 """The plug-in, in napari's own model and layers and in real Qt widgets, with no screen."""
 
-import os
 import shutil
 import sys
 import threading
@@ -23,6 +22,8 @@ from tests.support import processes
 COINS = skimage.data.coins()
 PHOTO = np.ascontiguousarray(skimage.data.coffee()[::4, ::4])
 EACH, ON_VIEW = "one at a time", "only the slice on view"
+
+pytestmark = pytest.mark.filterwarnings("ignore:`json_encoders` is deprecated")  # In napari.
 
 
 @pytest.fixture(scope="module")
@@ -64,12 +65,12 @@ class User:
             else:
                 field.value = value
 
-    def choose(self, method, **values):
+    def choose(self, method, /, **values):
         assert self.panel.segment.method.findText(method) >= 0
         self.panel.segment.method.setCurrentText(method)
         self.fill(self.panel.segment.form.rows, **values)
 
-    def run(self, method, **values):
+    def run(self, method, /, **values):
         self.choose(method, **values)
         return self.press(self.panel.segment.run)
 
@@ -267,8 +268,7 @@ def test_learning_applies_a_merger_and_saves_it_for_the_command(user, command, m
 
     for dialog in "getSaveFileName", "getOpenFileName":
         monkeypatch.setattr(f"qtpy.QtWidgets.QFileDialog.{dialog}", lambda *_: ("mine.npz", ""))
-    gpuseg.io.write_labels("mine.npz.tif", truth)
-    os.rename("mine.npz.tif", "mine.npz")
+    np.savez("mine.npz", truth)
     assert user.press(tab.open) == "mine.npz is damaged, or is not a gpuseg merger"
     user.press(tab.save)
     gpuseg.io.write_image("coins.png", picture)

@@ -11,7 +11,7 @@ from gpuseg.napari.sources import Role, Source, usual_roles
 _USUAL_PIXELS = 16_000_000  # In the plane of the level that is offered first.
 
 
-def layer_chooser(viewer: Any, kind: type, name: str, *fixed: tuple[str, Any]) -> Any:
+def layer_chooser(viewer: Any, kind: type[Any], name: str, *fixed: tuple[str, Any]) -> Any:
     """Offer the `fixed` choices, and then the viewer's layers of one kind."""
 
     def choices(widget: Any) -> list[tuple[str, Any]]:
@@ -29,7 +29,8 @@ class SourceChooser(Container):  # type: ignore[misc]
 
     def __init__(self, viewer: Any) -> None:
         super().__init__(widgets=[layer_chooser(viewer, Image, "image")])
-        self._viewer, self._described = viewer, None
+        self._viewer = viewer
+        self._described: Any = None
         self.image.changed.connect(self._describe)
         self._describe()
 
@@ -46,7 +47,7 @@ class SourceChooser(Container):  # type: ignore[misc]
         shapes = [] if layer is None else layer.level_shapes[:, : layer.ndim].tolist()
         if self._described == (layer, shapes):
             return
-        self._described: Any = layer, shapes
+        self._described = layer, shapes
         del self[1:]
         if layer is not None and layer.multiscale:
             levels = [(" x ".join(map(str, shape)), i) for i, shape in enumerate(shapes)]

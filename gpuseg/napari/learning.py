@@ -50,7 +50,7 @@ class Lesson:
     def truth(self, frame: Frame) -> HostArray:
         """A frame of a series that the user has not touched is never finished."""
         labels = self._painting.read(frame, _UNLABELLED)
-        original = self._original and self._original.read(frame, _UNLABELLED)
+        original = None if self._original is None else self._original.read(frame, _UNLABELLED)
         counts = labels > 0 if original is None else labels != original
         if self._area and (counts.any() or self._source.frame_count == 1):
             counts = self._area is True or self._area.read(frame) != 0

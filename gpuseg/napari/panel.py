@@ -56,7 +56,8 @@ class SegmentTab(qt.QWidget):  # type: ignore[misc]
 
     def __init__(self, panel: Panel) -> None:
         super().__init__()
-        self._panel, self._strokes = panel, None
+        self._panel = panel
+        self._strokes: Any = None
         methods = map(registry.method_in, registry.folders())
         self.forms = [Form(each, panel.viewer, panel.mergers) for each in methods]
         self.method, self._pages = qt.QComboBox(), qt.QStackedWidget()
@@ -78,7 +79,7 @@ class SegmentTab(qt.QWidget):  # type: ignore[misc]
         self.is_live.setVisible(self.form.strokes is not None)
         if self._strokes is not None:
             self._strokes.events.paint.disconnect(self._on_stroke)
-        self._strokes: Any = self.form.strokes and self.form.strokes.value
+        self._strokes = None if self.form.strokes is None else self.form.strokes.value
         if self._strokes is not None:
             self._strokes.events.paint.connect(self._on_stroke)
 
