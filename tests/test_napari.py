@@ -178,6 +178,14 @@ def test_a_new_result_replaces_the_last_but_never_a_corrected_one(user):
     user.run("slic")
     assert len(user.layers) == 3
     assert corrected.data[30, 30] == 999
+    user.layers[2].name = "the best so far"
+    user.run("slic")
+    assert len(user.layers) == 4
+
+    user.layers.selection.active = corrected
+    user.press(user.panel.segment.measure)
+    labels, areas = np.unique(corrected.data, return_counts=True)
+    assert_array_equal(corrected.features[["index", "area"]].T, [labels, areas])
 
 
 def test_the_slider_cuts_without_solving(user, monkeypatch):
@@ -232,13 +240,15 @@ def test_only_what_the_user_vouches_for_is_backdrop(user):
     user.viewer.add_labels(np.tile([1, 1, 1, 0, 0, 1, 0, 0], (6, 1)), name="done")
     for choices, row in [
         ({"painted_layer": "mine"}, [-1, 5, 6, 9, -1, -1, -1, -1]),
-        ({"backdrop_label": 9}, [-1, 5, 6, 0, -1, -1, -1, -1]),
+        ({"backdrop_label": "9"}, [-1, 5, 6, 0, -1, -1, -1, -1]),
         ({"finished_area": "done"}, [0, 5, 6, -1, -1, 0, -1, -1]),
-        ({"finished_area": "the whole picture"}, [0, 5, 6, 0, 0, 0, 0, -1]),
+        ({"finished_area": "everywhere"}, [0, 5, 6, 0, 0, 0, 0, -1]),
     ]:
         truths = user.truth(**choices)
         assert truths[1].tolist() == [row] * 6
         assert (truths[[0, 2, 3, 4]] == -1).all()
+    user.fill(user.panel.learn.rows, backdrop_label="0")
+    assert "choose a finished area" in user.press(user.panel.learn.run)
 
 
 def test_of_a_result_only_the_corrected_regions_and_their_neighbours_count(app, monkeypatch):

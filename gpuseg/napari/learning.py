@@ -20,12 +20,14 @@ class Lesson:
     """`finished_area` is a Labels layer, True for everywhere, or None for the user's own pixels."""
 
     def __init__(
-        self, source: Source, painted_layer: Any, finished_area: Any, backdrop_label: int
+        self, source: Source, painted_layer: Any, finished_area: Any, backdrop_label: str
     ) -> None:
         source.require_pictures("a merger")
         if painted_layer is None:
             raise ValueError("choose the painted layer to learn from")
-        self._source, self._backdrop = source, backdrop_label
+        if (text := backdrop_label.strip()) and not (text.isdecimal() and int(text)):
+            raise ValueError("the backdrop label is a number from 1; for 0, choose a finished area")
+        self._source, self._backdrop = source, int(text or 0)
         self._painting = Painting(painted_layer, source)
         original = painted_layer.metadata.get(ORIGINAL)
         self._original = None if original is None else Painting(painted_layer, source, original)
@@ -42,10 +44,12 @@ class Lesson:
                 "that touch, paint the backdrop's label around them, or choose a finished area"
             )
         merger = gpuseg.Merger.fit(images, truths, channel_axis=axis)
-        method = gpuseg.objects if any(0 in each for each in truths) else gpuseg.density_peaks
+        has_backdrop = any(0 in truth for truth in truths)
+        method = gpuseg.objects if has_backdrop else gpuseg.density_peaks
         result = gather(source, lambda _, image: method(image, merger=merger, channel_axis=axis))
         scores = f"{merger.score:.2f}, against {merger.shipped_score:.2f} for the shipped merger"
-        return merger, result, f"Applied with {method.__name__}. Held-out score {scores}."
+        use = method.__name__ + ("" if has_backdrop else ", as no backdrop was marked")
+        return merger, result, f"Applied with {use}. Held-out score {scores}."
 
     def truth(self, frame: Frame) -> HostArray:
         """A frame of a series that the user has not touched is never finished."""

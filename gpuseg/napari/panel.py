@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from magicgui.widgets import Container, SpinBox
+from magicgui.widgets import Container, LineEdit
 from napari.layers import Labels
 from qtpy import QtWidgets as qt
 from qtpy.QtCore import Qt, QTimer
@@ -17,6 +17,7 @@ from gpuseg.napari.choosers import SourceChooser, layer_chooser
 from gpuseg.napari.forms import Form
 from gpuseg.napari.jobs import Job, Runner
 from gpuseg.napari.learning import Lesson
+from gpuseg.napari.paintings import Painting
 from gpuseg.napari.results import Result, Shelf, gather
 
 _SLIDER_STEPS = 200
@@ -68,7 +69,8 @@ class SegmentTab(qt.QWidget):  # type: ignore[misc]
         self.method.currentIndexChanged.connect(self._switch)
         self.is_live = qt.QCheckBox("Run after each stroke", checked=True)
         self.run = panel.button("Run", self._job)
-        _column(self, self.method, self._pages, self.is_live, self.run)
+        self.measure = panel.button("Measure the selected labels", self._measuring)
+        _column(self, self.method, self._pages, self.is_live, self.run, self.measure)
         # napari announces some edits before it makes them.
         self._soon = QTimer(self, singleShot=True, timeout=lambda: panel.runner.start(self._job))
         self._switch()
@@ -99,6 +101,18 @@ class SegmentTab(qt.QWidget):  # type: ignore[misc]
             return line
 
         return Job(partial(gather, source, form.solver(source), strokes is not None), finish)
+
+    def _measuring(self) -> Job:
+        source, layer = self._panel.chooser.source(), self._panel.viewer.layers.selection.active
+        if not isinstance(layer, Labels):
+            raise ValueError("select one Labels layer in the layer list")
+        painting = Painting(layer, source)
+
+        def finish(result: Result) -> str:
+            layer.features = result.features
+            return f"The features of {layer.name} have {len(layer.features):,} rows."
+
+        return Job(partial(gather, source, lambda frame, _: painting.read(frame), True), finish)
 
 
 class CutTab(qt.QWidget):  # type: ignore[misc]
@@ -151,12 +165,12 @@ class LearnTab(qt.QWidget):  # type: ignore[misc]
     def __init__(self, panel: Panel) -> None:
         super().__init__()
         self._panel, attempt = panel, panel.runner.attempt
-        areas = ("only what I painted", None), ("the whole picture", True)
+        areas = ("none", None), ("everywhere", True)
         self.rows = Container()
         self.rows.append(layer_chooser(panel.viewer, Labels, "painted_layer", ("none", None)))
         self.rows.append(layer_chooser(panel.viewer, Labels, "finished_area", *areas))
-        self.rows.append(SpinBox(name="backdrop_label", max=2**31 - 1))
-        self.rows.backdrop_label.native.setSpecialValueText("none")
+        self.rows.append(LineEdit(name="backdrop_label"))
+        self.rows.backdrop_label.native.setPlaceholderText("none")
         self.run = panel.button("Learn from my labels", self._job)
         self.save = qt.QPushButton("Save the merger...", clicked=lambda: attempt(self._save))
         self.open = qt.QPushButton("Open a merger...", clicked=lambda: attempt(self._open))
@@ -192,6 +206,8 @@ def _column(parent: Any, *widgets: Any) -> Any:
 
 
 def _page(about: str, rows: Any) -> Any:
+    for label in rows.native.findChildren(qt.QLabel):  # They were measured in a smaller font.
+        label.setMinimumWidth(label.minimumWidth() * 5 // 4)
     area = qt.QScrollArea(widgetResizable=True)
     _column(inner := qt.QWidget(), qt.QLabel(about, wordWrap=True), rows.native).addStretch()
     area.setWidget(inner)

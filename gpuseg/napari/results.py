@@ -14,6 +14,8 @@ from gpuseg.napari.sources import IN_MEMORY, Frame, Role, Solve, Source
 
 ORIGINAL = "gpuseg_original"  # In a Labels layer's metadata: its labels before any correction.
 
+_CUT_OUT = {"rgb": True, "visible": False, "opacity": 1}
+
 
 class Result(NamedTuple):
     source: Source
@@ -83,7 +85,7 @@ def _measured(
 
 
 class Shelf:
-    """The layers of results. A new result replaces that of its name, unless it was painted on."""
+    """The layers of results. A new one replaces the last, unless that was painted or renamed."""
 
     def __init__(self, viewer: Any) -> None:
         self._viewer = viewer
@@ -97,6 +99,7 @@ class Shelf:
             if part == "labels":
                 layer.features = result.features
                 layer.metadata[ORIGINAL] = result.original
+                layer.visible = "alpha" not in result.arrays
         if "alpha" in result.arrays:
             return f"The subject covers {result.features['area'].sum():,} pixels."
         count = len(np.unique(result.features["label"]))
@@ -111,12 +114,14 @@ class Shelf:
                     setattr(layer, key, value)
                 return layer
             self._viewer.layers.remove(layer)
+        look = source.placement | {"name": name, "opacity": 0.5}
         if part == "labels":
-            layer = self._viewer.add_labels(array, name=name, opacity=0.5, **source.placement)
+            layer = self._viewer.add_labels(array, **look)
             layer.events.paint.connect(partial(self._keep, name, layer))
         else:
-            look = {"rgb": part == "cut-out", "visible": part == "alpha", "contrast_limits": (0, 1)}
-            layer = self._viewer.add_image(array, name=name, **look, **source.placement)
+            look |= {"rgb": False} if part == "alpha" else _CUT_OUT
+            layer = self._viewer.add_image(array, contrast_limits=(0, 1), **look)
+        layer.events.name.connect(partial(self._keep, name, layer))
         self._layers[name] = layer
         return layer
 
