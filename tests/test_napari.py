@@ -319,8 +319,9 @@ def test_a_volume_has_its_spacing_and_a_slice_its_place(user):
     user.run("felzenszwalb")
     expected = gpuseg.felzenszwalb(volume, spacing=(3, 1, 1), channel_axis=None)
     assert_array_equal(user.layers[-1].data, expected)
-    for tab in user.panel.cut, user.panel.learn:
-        assert "takes pictures, not volumes" in user.press(tab.run)
+    user.choose("density peaks")
+    for tab in user.panel.segment, user.panel.cut, user.panel.learn:
+        assert "takes pictures, not volumes: set an axis" in user.press(tab.run)
     user.fill(user.panel.chooser, axis_0=ON_VIEW)
     user.viewer.dims.set_point(0, 22)
     user.run("felzenszwalb")
@@ -328,6 +329,24 @@ def test_a_volume_has_its_spacing_and_a_slice_its_place(user):
     assert_allclose(user.layers[-1].data_to_world((0, 1, 2)), image.data_to_world((4, 1, 2)))
     user.fill(user.panel.chooser, axis_1=EACH)
     assert "two or three axes must be space" in user.run("felzenszwalb")
+
+
+@pytest.mark.parametrize(
+    ("shape", "names", "roles"),
+    [
+        ((9, 20, 20), None, "sss"),
+        ((3, 20, 20), None, "css"),
+        ((20, 20, 2), None, "ssc"),
+        ((1, 20, 20), None, "oss"),
+        ((9, 40, 40, 3), None, "oss"),
+        ((9, 2, 9, 20, 20), None, "ocsss"),
+        ((3, 20, 20), "Zyx", "sss"),
+        ((3, 9, 20, 20), "tcyx", "ocss"),
+    ],
+)
+def test_the_axes_that_are_offered(user, shape, names, roles):
+    user.viewer.add_image(np.zeros(shape), axis_labels=names and list(names))
+    assert "".join(role[0] for role in user.panel.chooser.source().roles) == roles
 
 
 def test_a_series_with_channels_goes_frame_by_frame(user):

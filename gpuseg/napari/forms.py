@@ -69,7 +69,12 @@ class Form:
             if not all(each.any() for each in painted.values()):
                 return None
             arrays = {name: as_argument(name, each) for name, each in painted.items()}
-            return self.function(image, **given | arrays)
+            try:
+                return self.function(image, **given | arrays)
+            except ValueError as error:
+                if "not a volume" in str(error):  # Its own remedy is for files.
+                    source.require_pictures(f"{self.function.__name__}, with these options,")
+                raise
 
         return solve
 

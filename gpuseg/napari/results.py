@@ -85,7 +85,7 @@ def _measured(
 
 
 class Shelf:
-    """The layers of results. A new one replaces the last, unless that was painted or renamed."""
+    """The layers of results. One replaces the last of its shape, unless painted on or renamed."""
 
     def __init__(self, viewer: Any) -> None:
         self._viewer = viewer
@@ -107,13 +107,11 @@ class Shelf:
 
     def _layer_for(self, name: str, part: str, array: HostArray, source: Source) -> Any:
         layer = self._layers.get(name)
-        if layer is not None and layer in self._viewer.layers:
-            if layer.data.shape == array.shape:
-                layer.data = array
-                for key, value in source.placement.items():
-                    setattr(layer, key, value)
-                return layer
-            self._viewer.layers.remove(layer)
+        if layer is not None and layer in self._viewer.layers and layer.data.shape == array.shape:
+            layer.data = array
+            for key, value in source.placement.items():
+                setattr(layer, key, value)
+            return layer
         look = source.placement | {"name": name, "opacity": 0.5}
         if part == "labels":
             layer = self._viewer.add_labels(array, **look)

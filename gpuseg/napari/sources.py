@@ -30,7 +30,7 @@ class Role(StrEnum):
 
 
 def usual_roles(names: Sequence[str], sides: Sequence[int], is_rgb: bool) -> list[Role]:
-    """Go by the axes' names. Of the others, a short one is channels, and the last three space."""
+    """Go by the axes' names. Of the others, a short one is channels, and the last are space."""
     named = {Role.EACH: TIMES, Role.CHANNELS: BANDS, Role.SPACE: DEPTHS}
     roles = [next((r for r in named if name.lower() in named[r]), None) for name in names]
     for axis in np.argsort(sides).tolist():
@@ -39,8 +39,9 @@ def usual_roles(names: Sequence[str], sides: Sequence[int], is_rgb: bool) -> lis
             roles[axis] = Role.EACH
         elif is_spare and sides[axis] <= MAX_AUTO_CHANNELS and not is_rgb:
             roles[axis] = None if Role.CHANNELS in roles else Role.CHANNELS
-    for axis in reversed(range(len(roles))):
-        roles[axis] = roles[axis] or (Role.SPACE if roles.count(Role.SPACE) < 3 else Role.EACH)
+    for axis in reversed(range(len(roles))):  # A stack in RGB is more often a clip than a volume.
+        is_space = roles.count(Role.SPACE) < 3 - is_rgb or axis >= len(roles) - 2
+        roles[axis] = roles[axis] or (Role.SPACE if is_space else Role.EACH)
     return [role for role in roles if role]
 
 
@@ -133,8 +134,8 @@ class Source:
         """Refuse a volume, and a lazy picture too large for a `purpose` that loads it whole."""
         if len(self.space) > 2:
             raise ValueError(
-                f"{purpose} takes pictures, not volumes: set an axis to '{Role.EACH}' or to "
-                f"'{Role.ON_VIEW}'"
+                f"{purpose} takes pictures, not volumes: set an axis to '{Role.CHANNELS}', "
+                f"'{Role.EACH}' or '{Role.ON_VIEW}'"
             )
         if is_dask(self._pixels) and math.prod(self.frame_shape) > IN_MEMORY:
             raise ValueError(f"{purpose} would load {self.name} whole: take a level or a crop")
