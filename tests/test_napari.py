@@ -60,8 +60,8 @@ class User:
         for name, value in values.items():
             field = rows[name]
             if hasattr(field, "choices"):
-                assert (index := field.native.findText(value)) >= 0
-                field.native.setCurrentIndex(index)
+                field.native.setCurrentText(value)
+                assert field.current_choice == value
             else:
                 field.value = value
 
@@ -208,6 +208,7 @@ def test_strokes_drive_watershed(user):
     user.viewer.add_image(COINS, name="coins")
     strokes = user.viewer.add_labels(np.zeros(COINS.shape, np.uint8), name="strokes")
     assert user.run("watershed", markers="strokes") == "nothing is painted on coins yet"
+    strokes.name = "seeds"
     for at, label in ((5, 5), 9), ((55, 45), 4), ((52, 155), 6):
         strokes.paint(at, label)
         user.wait()
@@ -423,8 +424,11 @@ while panel.runner.is_busy:
 assert viewer.layers[-1].data.max() == 24, panel.runner.message.text()
 red, green, *_ = viewer.screenshot().transpose(2, 0, 1)
 assert (red != green).mean() > 0.05 > (before[..., 0] != before[..., 1]).mean()
+panel.segment.run.click()
 viewer.window.remove_dock_widget(dock)
-viewer.layers.clear()
+while panel.runner.is_busy:
+    QTest.qWait(20)
+assert panel.runner.message.text() == "Cancelled."
 viewer.close()
 """
 

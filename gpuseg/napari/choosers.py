@@ -11,24 +11,36 @@ from gpuseg.napari.sources import Role, Source, usual_roles
 _USUAL_PIXELS = 16_000_000  # In the plane of the level that is offered first.
 
 
-def layer_chooser(viewer: Any, kind: type[Any], name: str, *fixed: tuple[str, Any]) -> Any:
-    """Offer the `fixed` choices, and then the viewer's layers of one kind."""
+class LayerChooser(ComboBox):  # type: ignore[misc]
+    """The `fixed` choices, and then the viewer's layers of one kind."""
 
-    def choices(widget: Any) -> list[tuple[str, Any]]:
-        return [*fixed, *((each.name, each) for each in viewer.layers if isinstance(each, kind))]
+    value: Any
 
-    chooser = ComboBox(name=name, choices=choices)
-    chooser.native.setMinimumContentsLength(8)  # Or a long name would widen the dock.
-    for change in "inserted", "removed", "renamed":
-        getattr(viewer.layers.events, change).connect((chooser, "reset_choices"))
-    return chooser
+    def __init__(self, viewer: Any, kind: type[Any], name: str, *fixed: tuple[str, Any]) -> None:
+        def choices(widget: Any) -> list[tuple[str, Any]]:
+            return [*fixed, *((it.name, it) for it in viewer.layers if isinstance(it, kind))]
+
+        super().__init__(name=name, choices=choices)
+        self.native.setMinimumContentsLength(8)  # Or a long name would widen the dock.
+        for change in "inserted", "removed", "renamed":
+            getattr(viewer.layers.events, change).connect(self.reset_choices)
+
+    def reset_choices(self, *_: Any) -> None:
+        """Keep the chosen layer, though it was renamed."""
+        before = self.value
+        with self.changed.blocked():
+            super().reset_choices()
+            if before in self.choices:
+                self.value = before
+        if self.value != before:
+            self.changed.emit(self.value)
 
 
 class SourceChooser(Container):  # type: ignore[misc]
     """An Image layer, the level of its pyramid, and what each axis of a stack is."""
 
     def __init__(self, viewer: Any) -> None:
-        super().__init__(widgets=[layer_chooser(viewer, Image, "image")])
+        super().__init__(widgets=[LayerChooser(viewer, Image, "image")])
         self._viewer = viewer
         self._described: Any = None
         self.image.changed.connect(self._describe)

@@ -10,7 +10,7 @@ from magicgui.widgets import ComboBox, Container, LineEdit
 from napari.layers import Labels
 
 from gpuseg.backend import InputArray
-from gpuseg.napari.choosers import layer_chooser
+from gpuseg.napari.choosers import LayerChooser
 from gpuseg.napari.paintings import Painting, as_argument
 from gpuseg.napari.sources import Solve, Source
 from gpuseg.parameters.common import INPUTS
@@ -29,7 +29,7 @@ class Form:
         for name, parameter in self._declaration.parameters.items():
             kind, default = parameter.types[0], self._declaration.defaults.get(name, "required")
             if name in _PAINTED or (default == "required" and kind in get_args(InputArray)):
-                field = layer_chooser(viewer, Labels, name, ("none", None))
+                field = LayerChooser(viewer, Labels, name, ("none", None))
                 self.strokes = self.strokes if name == "mask" else field
             elif name == "merger":
                 field = ComboBox(name=name, choices=lambda _: list(mergers.items()))

@@ -24,7 +24,7 @@ class Runner(QWidget):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self.bar, self.cancel = QProgressBar(), QPushButton("Cancel", clicked=self._cancel)
+        self.bar, self.cancel = QProgressBar(), QPushButton("Cancel", clicked=self.stop)
         self.message = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
         rows = QFormLayout(self)
         rows.addRow(self.cancel, self.bar)
@@ -32,10 +32,9 @@ class Runner(QWidget):  # type: ignore[misc]
         self._thread = ThreadPoolExecutor(1, "gpuseg")
         self._waiting: Callable[[], Job] | None = None
         self._steps: dict[bool, tuple[str, int, int]] = {}  # By whether they count frames.
-        self._cancelled = cancelled = threading.Event()
+        self._cancelled = threading.Event()
         self._timer = QTimer(self, interval=30, timeout=self._poll)
-        self.destroyed.connect(lambda: cancelled.set())
-        QApplication.instance().aboutToQuit.connect(self._cancel)
+        QApplication.instance().aboutToQuit.connect(self.stop)
         self._set_busy(False)
 
     def start(self, prepare: Callable[[], Job]) -> None:
@@ -80,10 +79,10 @@ class Runner(QWidget):  # type: ignore[misc]
             self.bar.setValue(done)
             self.message.setText(f"Working: {self._steps.get(False, [step])[0]}...")
 
-    def _cancel(self) -> None:
+    def stop(self) -> None:
         self._cancelled.set()
         self._waiting = None
-        self.message.setText("Cancelling...")
+        self.message.setText("Cancelling..." if self.is_busy else "")
 
     def _set_busy(self, is_busy: bool) -> None:
         self.is_busy: bool = is_busy

@@ -13,7 +13,7 @@ from qtpy.QtCore import Qt, QTimer
 
 import gpuseg
 from gpuseg.algorithms import registry
-from gpuseg.napari.choosers import SourceChooser, layer_chooser
+from gpuseg.napari.choosers import LayerChooser, SourceChooser
 from gpuseg.napari.forms import Form
 from gpuseg.napari.jobs import Job, Runner
 from gpuseg.napari.learning import Lesson
@@ -39,6 +39,12 @@ class Panel(qt.QWidget):  # type: ignore[misc]
         for title, tab in {"Segment": self.segment, "Cut": self.cut, "Learn": self.learn}.items():
             self.tabs.addTab(tab, title)
         _column(self, self.chooser.native, self.tabs, self.runner)
+
+    def changeEvent(self, event: Any) -> None:
+        if event.type() == event.Type.ParentChange and self.parent() is None:  # It was closed.
+            self.segment.is_live.setChecked(False)
+            self.runner.stop()
+        super().changeEvent(event)
 
     def button(self, text: str, prepare: Callable[[], Job]) -> Any:
         """Return a button that starts a job, and is greyed during any."""
@@ -167,8 +173,8 @@ class LearnTab(qt.QWidget):  # type: ignore[misc]
         self._panel, attempt = panel, panel.runner.attempt
         areas = ("none", None), ("everywhere", True)
         self.rows = Container()
-        self.rows.append(layer_chooser(panel.viewer, Labels, "painted_layer", ("none", None)))
-        self.rows.append(layer_chooser(panel.viewer, Labels, "finished_area", *areas))
+        self.rows.append(LayerChooser(panel.viewer, Labels, "painted_layer", ("none", None)))
+        self.rows.append(LayerChooser(panel.viewer, Labels, "finished_area", *areas))
         self.rows.append(LineEdit(name="backdrop_label"))
         self.rows.backdrop_label.native.setPlaceholderText("none")
         self.run = panel.button("Learn from my labels", self._job)

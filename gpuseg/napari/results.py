@@ -14,7 +14,10 @@ from gpuseg.napari.sources import IN_MEMORY, Frame, Role, Solve, Source
 
 ORIGINAL = "gpuseg_original"  # In a Labels layer's metadata: its labels before any correction.
 
-_CUT_OUT = {"rgb": True, "visible": False, "opacity": 1}
+_LOOKS: dict[str, dict[str, Any]] = {
+    "alpha": {"rgb": False, "colormap": "magenta"},
+    "cut-out": {"rgb": True, "visible": False, "opacity": 1},
+}
 
 
 class Result(NamedTuple):
@@ -117,7 +120,7 @@ class Shelf:
             layer = self._viewer.add_labels(array, **look)
             layer.events.paint.connect(partial(self._keep, name, layer))
         else:
-            look |= {"rgb": False} if part == "alpha" else _CUT_OUT
+            look |= _LOOKS[part]
             layer = self._viewer.add_image(array, contrast_limits=(0, 1), **look)
         layer.events.name.connect(partial(self._keep, name, layer))
         self._layers[name] = layer
