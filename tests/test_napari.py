@@ -263,6 +263,8 @@ def test_of_a_result_only_the_corrected_regions_and_their_neighbours_count(app, 
     user.layers[-1].fill((0, 100), 2)
     user.layers[-1].fill((0, 300), 0)
     assert user.truth()[0, ::48].tolist() == [1, 2, 2, 4, -1, -1, 0, -1]
+    user.layers[-1].data[:, 2:48] = 7
+    assert user.truth()[0, :4].tolist() == [-1, -1, 7, 7]
 
 
 def test_learning_applies_a_merger_and_saves_it_for_the_command(user, command, monkeypatch):

@@ -14,6 +14,7 @@ from gpuseg.napari.results import ORIGINAL, Result, gather
 from gpuseg.napari.sources import Frame, Source
 
 _UNLABELLED = -1
+_MIN_LEFT = 0.3  # Of a region that was painted over. Less is a sliver, which nobody meant.
 
 
 class Lesson:
@@ -59,7 +60,9 @@ class Lesson:
         if self._area and (counts.any() or self._source.frame_count == 1):
             counts = self._area is True or self._area.read(frame) != 0
         elif original is not None:  # The corrected regions, whole, and those beside them.
-            edited = np.union1d(labels[counts], original[counts])
-            near = labels[ndimage.binary_dilation(counts | np.isin(labels, edited[edited > 0]))]
+            ids = np.maximum(original, 0)
+            left = np.bincount(ids.ravel(), ~counts.ravel()) / np.bincount(ids.ravel()).clip(1)
+            counts |= np.isin(labels, labels[counts & (labels > 0)])
+            near = labels[ndimage.binary_dilation(counts) & (left[ids] > _MIN_LEFT)]
             counts |= np.isin(labels, near[near > 0])
         return np.where(counts, np.where(labels == self._backdrop, 0, labels), _UNLABELLED)
