@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 import gpuseg
 from datasets import alphamatting, backbones, bsds500
 from datasets.tokens import enlarged, iou, tokencut
-from gpuseg import io, regions, spectral
+from gpuseg import io, metrics, regions, spectral
 
 _PARTS = 20
 _PICTURES = 128  # Of 782 tokens each.
@@ -141,3 +141,32 @@ def test_object_masks(race, report, subjects, kind):
     for name, masks in found.items():
         scores = [iou(mask, truth) for mask, (_, truth, _) in zip(masks, subjects, strict=True)]
         report(f"IoU of the cuts of {kind}, {name}", np.mean(scores))
+
+
+def test_features_on_photographs(race, report):
+    pytest.importorskip("transformers")
+    rng, cases = np.random.default_rng(0), []
+    for path, people in bsds500.cases("val"):
+        photo = io.read_image(path)
+        maps = {
+            "no features": None,
+            "DINOv2": backbones.dino(photo)["tokens"],
+            "ResNet-50": backbones.resnet(photo)[3],
+            "a supervised ViT": backbones.vit(photo),
+        }
+        maps["noise"] = rng.standard_normal((*maps["DINOv2"].shape[:2], 64), np.float32)
+        cases.append((photo, io.read_truths(people), maps))
+    for name in cases[0][2]:
+        for segment in gpuseg.density_peaks, gpuseg.normalized_cut:
+            scores = [metrics.covering(segment(p, features=m[name]), t) for p, t, m in cases]
+            report(f"{segment.__name__} with {name}, covering", np.mean(scores))
+
+    def run(name):
+        return [gpuseg.density_peaks(photo, features=maps[name]) for photo, _, maps in cases[:20]]
+
+    race(
+        "Density peaks with DINOv2, against none",
+        lambda: run("DINOv2"),
+        lambda: run("no features"),
+        ">= 0.8",
+    )

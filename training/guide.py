@@ -29,10 +29,11 @@ FILE = Path(guide_cost.__file__).with_suffix(".npz")
 PASSES = 2
 PAIRS_PER_LEVEL = 80
 # 200 photographs are soon learnt by heart, so each fit is short. One network imitates their mean.
-SCHEDULE = network.Schedule(steps=2400, batch=1024, rate=0.01, decay=0.05, jitter=0.02)
-IMITATION = network.Schedule(steps=8000, batch=1024, rate=0.01, decay=0.01, jitter=0.005)
+SCHEDULE = network.Schedule(steps=3000, batch=1024, rate=0.01, decay=0.05, jitter=0.03)
+IMITATION = network.Schedule(steps=12000, batch=1024, rate=0.01, decay=0.01, jitter=0.005)
 FITS = 8
 _QUILTS = 50
+_MINOR = 0.25  # The weight of all but a backbone's map of a photograph.
 SIZE_POWER = -0.25  # Of a pair's weight: the few large pairs are the noisiest.
 OFFSETS = {"scene": -0.15, "objects": 0}  # Added after the fit.
 
@@ -66,7 +67,7 @@ def informed(truth, rng):
 
 
 def photographs(rng):
-    """Yield each case, its method, the stake of a missed boundary, and its maps."""
+    """Yield each case, its method, the arguments of `Examples.weighted`, and its maps."""
     stranger = None
     for number, paths in enumerate(bsds500.cases("train")):
         photo, truths = io.read_image(paths[0]), io.read_truths(paths[1])
@@ -79,10 +80,12 @@ def photographs(rng):
             others = [maps[name] for name in maps if name not in ("tokens", "stage3")]
             others += [narrow(maps["tokens"], rng), stranger[rng.choice(["tokens", "stage3"])]]
             chosen = [maps["tokens"], maps["stage3"], others[rng.integers(len(others))]]
-            if copy == number % 3:
-                chosen.append(informed(own[rng.integers(len(own))], rng))
             case = Case(turn(picture), list(map(turn, own)), unit, 5 + unit / 400)
-            yield case, merge_probe.BOUNDARY if copy == 2 else PixelPeaks(), 1.35, map(turn, chosen)
+            method = merge_probe.BOUNDARY if copy == 2 else PixelPeaks()
+            yield case, method, (1, 1.35), map(turn, chosen)
+            if copy == number % 3:
+                cells = informed(own[rng.integers(len(own))], rng)
+                yield case, method, (_MINOR, 1.35), [turn(cells)]
         stranger = maps
 
 
@@ -94,7 +97,7 @@ def quilts(purpose, rng):
         picture, truth = quilt(rng, shape, things, patches, *rng.uniform((8, 1), (90, 16)))
         unit = truth.size / (REGIONS_PER_FRAME if purpose == "scene" else things)
         case = Case(picture, [truth], unit, unit / 100)
-        yield case, PixelPeaks(), 1.35, [informed(truth, rng) for _ in range(2)]
+        yield case, PixelPeaks(), (_MINOR, 1.35), [informed(truth, rng) for _ in range(2)]
 
 
 def other_pictures(purpose, rng):
@@ -113,7 +116,7 @@ def other_pictures(purpose, rng):
         chosen = [backbones.dino(photo, scale)["tokens"]]
         chosen.append(backbones.resnet(photo, scale)[rng.choice([2, 3])])
         chosen.append(informed(case.truths[0], rng) if rng.random() < 0.5 else chosen[0][::-1])
-        yield case, PixelPeaks(), source.stake, chosen
+        yield case, PixelPeaks(), (_MINOR, source.stake), chosen
 
 
 def cases_for(purpose, rng):
@@ -123,9 +126,9 @@ def cases_for(purpose, rng):
 
 
 def guided_graphs(purpose, cases):
-    """Return each map's graph, with its plain cost, its least area and its stake."""
+    """Return each map's graph, with its plain cost, its least area and its weighting."""
     found = []
-    for case, method, stake, maps in cases:
+    for case, method, weighting, maps in cases:
         picture, shape = case.picture.copy(), case.truths[0].shape
         with device_context(picture, "cpu") as context:
             scale = Scale(purpose, case.unit, 1, 1, case.truths[0].size)
@@ -138,16 +141,16 @@ def guided_graphs(purpose, cases):
                 if (tokens := Tokens.from_maps(context.backend, given, 1)) is not None:
                     graph, weights = plain.with_tokens(method, tokens)
                     graph = graph._replace(overlaps=[each.toarray() for each in graph.overlaps])
-                    found.append((graph, weights, case.min_area, stake))
+                    found.append((graph, weights, case.min_area, weighting))
     return found
 
 
 def fit(graphs, rng):
     weights, parts = np.zeros(guide_cost.GUIDE, np.float32), []
     for _ in range(PASSES):
-        for graph, plain, min_area, stake in graphs:
+        for graph, plain, min_area, weighting in graphs:
             found = guide.examples(graph, plain, weights, PAIRS_PER_LEVEL, min_area, rng)
-            parts.append(found.weighted(1, stake))
+            parts.append(found.weighted(*weighting))
         examples = Examples.joined(parts)
         sizes = np.exp2(examples.terms[:, learned_cost.SMALLER + learned_cost.SIZE])
         examples = examples._replace(weight=examples.weight * sizes.clip(0.01, 2) ** SIZE_POWER)

@@ -35,5 +35,7 @@ def quilt(rng, shape=(192, 288), things=6, patches=40, contrast=22, noise=14):
     pixels = np.moveaxis(np.indices(shape), 0, -1)
     patch = np.square(pixels[:, :, None] - places).sum(axis=-1).argmin(axis=-1)
     thing = np.square(places[:, None] - places[:things]).sum(axis=-1).argmin(axis=-1)
-    picture = rng.uniform(-contrast, contrast, (patches, 3))[patch] + rng.normal(128, noise, (*shape, 3))
+    picture = rng.uniform(-contrast, contrast, (patches, 3))[patch] + rng.normal(
+        128, noise, (*shape, 3)
+    )
     return np.uint8(picture.clip(0, 255)), thing[patch] + 1

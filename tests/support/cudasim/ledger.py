@@ -135,6 +135,7 @@ def token_graph(size, options):
 def guided(method, side, width, is_batch):
     """As `token_graph`, for a segmenter with a map of `width` channels that follows the picture."""
     import cupy
+    import numpy as np
     import torch
 
     from datasets.made_up.features import patch_features
