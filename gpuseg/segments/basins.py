@@ -29,6 +29,15 @@ def root_of(parent: HostArray, node: int) -> int:
 
 
 @inline
+def compress_path(parent: HostArray, node: int) -> int:
+    """As `root_of`, and make the root the parent of each node on the way."""
+    root = root_of(parent, node)
+    while parent[np.uint32(node)] != root:
+        parent[np.uint32(node)], node = root, parent[np.uint32(node)]
+    return root
+
+
+@inline
 def pair_slot(pair: int, table: HostArray) -> int:
     """Hash two packed roots to a place in `table`, whose length is a power of two up to 2**24."""
     return i64(u64(pair) * u64(_MIXER) >> u64(40)) & len(table) - 1
@@ -36,11 +45,11 @@ def pair_slot(pair: int, table: HostArray) -> int:
 
 @_cuda.cpu_impl
 def read_roots(start: int, stop: int, parent: HostArray, values: HostArray, out: HostArray) -> None:
-    # Threads may share a chain: all that they write to it is its root.
+    # Threads may share a chain: all that they write to a node is one of its ancestors.
     for node in range(u64(start), u64(stop)):
-        root = u64(root_of(parent, node))
-        at, above = node, u64(parent[node])
-        while above != root:
-            parent[at] = root
-            at, above = above, u64(parent[above])
-        out[node] = values[root]
+        parent[node] = parent[np.uint32(parent[node])]
+    for i in range(u64(start), u64(stop)):  # Few chains are left after a pass each way.
+        node = u64(start + stop - 1) - i
+        parent[node] = parent[np.uint32(parent[node])]
+    for node in range(u64(start), u64(stop)):
+        out[node] = values[u64(compress_path(parent, np.int32(node)))]

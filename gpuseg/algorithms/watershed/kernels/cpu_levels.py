@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuseg.algorithms.watershed.kernels.edges import UNSET
-from gpuseg.backend import CpuBackend, HostArray, ceil_div, i64, jit, u64
+from gpuseg.algorithms.watershed.kernels.edges import FAR, UNSET
+from gpuseg.backend import CpuBackend, HostArray, ceil_div, i64, inline, jit, u64
 from gpuseg.imaging.grid import Grid
-from gpuseg.segments.basins import pair_slot, root_of
+from gpuseg.segments.basins import compress_path, pair_slot, root_of
 
 _STRIP = 1 << 18  # Pixels, unless a strip must be longer to hold a few rows or slices.
 _MIN_STRIP = 1 << 14  # A small picture has two strips, of at least this.
@@ -20,7 +20,7 @@ _PAIRS = 1 << 12  # Of trees, that `_pass_on` recalls.
 
 
 class _Edges(NamedTuple):
-    """In the order that settles ties. The ends are roots, as far as is known."""
+    """The ends are roots, as far as is known."""
 
     a: HostArray
     b: HostArray
@@ -52,12 +52,11 @@ class _Offers(NamedTuple):
     """For the nodes from `low` on. One more place takes the offers to all other nodes."""
 
     low: int
-    least: HostArray  # The weight of each root's lightest edge,
-    partner: HostArray  # and its other end.
+    least: HostArray  # Each root's lightest edge: its weight, and below that its other end.
 
     @classmethod
     def none(cls, low: int, high: int) -> "_Offers":
-        return cls(low, np.full(high - low + 1, UNSET), np.zeros(high - low + 1, np.uint32))
+        return cls(low, np.full(high - low + 1, FAR))
 
 
 def strips(grid: Grid) -> list[tuple[int, int]]:
@@ -75,8 +74,7 @@ def flood(backend: CpuBackend, graph: Any) -> None:
     def in_strip(strip: tuple[int, int]) -> _Edges:
         start, stop = strip
         offers = _Offers.none(1 + start, 1 + stop)
-        offers.least[:-1] = graph.levels[start:stop]  # So each marker joins node 0.
-        _offer_links(start, stop, graph.weights, steps, offers)
+        _offer_links(start, stop, graph.weights, steps, graph.levels, offers.least)
         roots = forest.new_roots(1 + start, 1 + stop)
         roots = roots[: _join(roots, offers, forest)]
         most = (stop - start + min(int(steps.max()), start)) * (len(steps) + 1)
@@ -122,21 +120,27 @@ def flood_edges(a: HostArray, b: HostArray, weights: HostArray, count: int) -> H
     return forest.levels
 
 
+@inline
+def _offer(weight: int, to: int) -> int:
+    """Of equal weights the lowest node wins, so that the only cycles are pairs."""
+    return u64(weight) << u64(32) | u64(to)
+
+
 @jit
 def _offer_links(
-    start: int, stop: int, weights: HostArray, steps: HostArray, offers: _Offers
+    start: int, stop: int, weights: HostArray, steps: HostArray, levels: HostArray, least: HostArray
 ) -> None:
     """As `_offer_edges` in the first round, when each pixel is a tree. Its loops are vectorised."""
-    _, least, partner = offers
+    for p in range(u64(start), u64(stop)):
+        least[p - u64(start)] = _offer(levels[p], 0)  # So each marker joins node 0.
     for link in range(2 * len(steps)):
         step, own = steps[link // 2], weights[link // 2]
-        back = 0 if link % 2 else max(step, 0)  # Of two ties in one direction, the earlier edge.
+        back = 0 if link % 2 else max(step, 0)
         to_node = u64(1 + (step if link % 2 else -step))
         first = max(start, back)
         for p in range(u64(first), u64(max(stop, first))):
-            at, weight = p - u64(start), own[p - u64(back)]
-            partner[at] = np.uint32(p + to_node) if weight < least[at] else partner[at]
-            least[at] = min(weight, least[at])
+            at = p - u64(start)
+            least[at] = min(least[at], _offer(own[p - u64(back)], np.uint32(p + to_node)))
 
 
 @jit
@@ -176,41 +180,40 @@ def _list_edges(
 
 @jit
 def _offer_edges(edges: _Edges, offers: _Offers) -> None:
-    low, least, partner = offers
+    low, least = offers
     for i in range(len(edges.a)):
         one, other, weight = edges.a[i], edges.b[i], edges.weights[i]
         for own, to in ((one, other), (other, one)):
             at = min(u64(own) - u64(low), u64(len(least) - 1))
-            best, chosen = least[at], partner[at]
-            least[at], partner[at] = min(weight, best), to if weight < best else chosen
+            least[at] = min(least[at], _offer(weight, to))
 
 
 @jit
 def _join(roots: HostArray, offers: _Offers, forest: _SpanningForest) -> int:
     """Take the offers, and clear them. Return how many roots are left, at the start of `roots`."""
-    low, least, partner = offers
+    low, least = offers
     parent, levels, order = forest
     origin, size = u64(low), u64(len(least) - 1)
-    for node in roots:  # Of two trees that chose each other, the lower stays.
+    for node in roots:
         at = u64(node) - origin
-        to = partner[at]
-        there = min(u64(to) - origin, size)
-        is_outside = (to > 0) & (there == size)
-        is_lower = (partner[there] == node) & (there < size) & (node < to)
-        stays = is_outside | is_lower | (least[at] == UNSET)
-        parent[node], levels[node] = node if stays else to, UNSET if stays else least[at]
-        least[at] = UNSET
+        weight, to = np.uint32(least[at] >> u64(32)), np.uint32(least[at])
+        stays = ((to > 0) & (u64(to) - origin >= size)) | (weight == UNSET)
+        parent[node], levels[node], least[at] = node if stays else to, weight, FAR
 
     # The weights only fall along a round's chain, so skipping its nodes changes no level.
-    kept, place = 0, low + len(roots) - 1
+    for node in roots:  # Of two trees that chose each other, this makes the first a root.
+        parent[node] = parent[parent[node]]
+    for i in range(len(roots)):  # Few chains are left after both, so branches are predicted.
+        node = roots[u64(len(roots) - 1 - i)]
+        parent[node] = parent[parent[node]]
+    kept, place = u64(0), u64(low + len(roots) - 1)
     for node in roots:
-        step = parent[node]
-        root = root_of(parent, step)
-        while step != root:
-            parent[step], step = root, parent[step]
-        parent[node], roots[u64(kept)], order[u64(place)] = root, node, 0 if root == node else node
-        kept, place = kept + (root == node), place - (root != node)
-    return kept
+        root = compress_path(parent, node)
+        has_joined = u64(root != node)
+        roots[kept], order[place] = node, node & -has_joined
+        levels[node] |= has_joined - u64(1)  # A root's is unset again.
+        kept, place = kept + u64(1) - has_joined, place - has_joined
+    return i64(kept)
 
 
 @jit

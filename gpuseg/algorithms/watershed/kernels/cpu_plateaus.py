@@ -9,9 +9,10 @@ import numpy as np
 
 from gpuseg.algorithms.watershed.kernels.cpu_levels import strips
 from gpuseg.algorithms.watershed.kernels.edges import FAR
-from gpuseg.backend import CpuBackend, HostArray, jit, trailing_zeros, u64
+from gpuseg.backend import CpuBackend, HostArray, jit, local, u64
 
 _VISITS = 1 << 21  # Between chances for Ctrl-C.
+_BATCH = 256  # Pixels at one distance, which follow each link together, with no branch.
 _TURNS = 4  # In each, every second strip takes distances from its neighbours, which rest.
 
 
@@ -91,7 +92,7 @@ def _visit(
     leads_out: HostArray,
 ) -> bool:
     """Pass distances on to the pixels from `start` to `stop`. Return whether any may be left."""
-    visits = 0
+    visits, leaders = 0, local((_BATCH,), np.uint32)
     while visits < _VISITS:
         nearest, chosen = FAR, -1
         for i in range(len(queues)):
@@ -100,22 +101,28 @@ def _visit(
                 nearest, chosen = first, i
         if chosen < 0:
             return False
-        waiting, head, tail = queues[chosen], heads[chosen], tails[chosen]
-        while head < tail:
-            p = u64(waiting[head])
-            own, left = distances[p], u64(followers[p])
-            if own >> unsorted_bits > nearest >> unsorted_bits:
-                break
-            head, visits = head + u64(1), visits + 1
-            while left:
-                link = trailing_zeros(left)
-                left &= left - u64(1)
-                q = p - u64(steps[link])
+        waiting, head = queues[chosen], heads[chosen]
+        end, last = head, min(tails[chosen], head + u64(_BATCH))
+        while (
+            end < last and distances[u64(waiting[end])] >> unsorted_bits <= nearest >> unsorted_bits
+        ):
+            end += u64(1)
+        heads[chosen], visits = end, visits + int(end - head)
+        for link in range(len(steps)):
+            count = u64(0)
+            for at in range(head, end):
+                leaders[count] = waiting[at]
+                count += u64(followers[u64(waiting[at])] >> link & 1)
+            step, length = u64(steps[link]), lengths[link]
+            queue, tail = queues[queue_of[link]], tails[queue_of[link]]
+            for i in range(count):
+                p = u64(leaders[i])
+                q = p - step
                 if q - u64(start) >= u64(stop - start):
                     leads_out[p] = p - u64(start) < u64(stop - start)
                     continue
-                distance, known, queue = own + lengths[link], distances[q], u64(queue_of[link])
-                distances[q], queues[queue, tails[queue]] = min(distance, known), q
-                tails[queue] += u64(distance >> unsorted_bits < known >> unsorted_bits)
-        heads[chosen] = head
+                distance, known = distances[p] + length, distances[q]
+                distances[q], queue[tail] = min(distance, known), q
+                tail += u64(distance >> unsorted_bits < known >> unsorted_bits)
+            tails[queue_of[link]] = tail
     return True

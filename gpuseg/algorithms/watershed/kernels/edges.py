@@ -20,7 +20,6 @@ from gpuseg.backend import (
     f32,
     inline,
     local,
-    trailing_zeros,
     u64,
 )
 from gpuseg.imaging.color import squared_step
@@ -180,6 +179,14 @@ def weigh_edges(
             if is_elevation:
                 for p in range(first, last):
                     out[p] = _sortable(max(values[p, 0], values[p + step, 0]))
+            elif channels == 3:  # A fixed stride lets the compiler vectorise.
+                rgb = values.reshape(-1, 3)
+                for p in range(first, last):
+                    out[p] = _sortable(gain * squared_step(rgb[p], rgb[p + step], 3))
+            elif channels == 1:
+                for p in range(first, last):
+                    rise = values[p, 0] - values[p + step, 0]
+                    out[p] = _sortable(gain * (rise * rise))
             else:
                 for p in range(first, last):
                     out[p] = _sortable(gain * squared_step(values[p], values[p + step], channels))
@@ -232,15 +239,20 @@ def choose_parents(
     lengths: HostArray,
     parent: HostArray,
 ) -> None:
-    for p in range(u64(start), u64(stop)):
-        nearest, chosen, left = FAR, p, u64(links[p])
-        while left:
-            link = trailing_zeros(left)
-            left &= left - u64(1)
-            q = p + u64(steps[link])
-            distance = distances[q] + lengths[link]
-            nearest, chosen = min(distance, nearest), q if distance < nearest else chosen
-        parent[p] = chosen
+    nearest = local((_RUN,), np.uint64)
+    for first in range(start, stop, _RUN):  # A link at a time, as above.
+        count = min(_RUN, stop - first)
+        own, chosen = links[first:], parent[first:]
+        for i in range(count):
+            nearest[i], chosen[i] = FAR, first + i
+        for link in range(len(steps)):
+            there, bit, length = first + steps[link], np.uint32(1 << link), lengths[link]
+            low = max(-there, 0)
+            for i in range(u64(low), u64(max(min(count, len(links) - there), low))):
+                distance, known, best = distances[u64(there) + i] + length, chosen[i], nearest[i]
+                is_nearer = (own[i] & bit != 0) & (distance < best)
+                nearest[i] = distance if is_nearer else best
+                chosen[i] = np.int32(u64(there) + i) if is_nearer else known
 
 
 @_cuda.cpu_impl
