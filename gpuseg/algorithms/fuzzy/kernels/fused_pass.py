@@ -30,7 +30,7 @@ from gpuseg.backend import (
     inline,
     local,
 )
-from gpuseg.backend.simd import LANES, Lanes, load, power, splat, store, total, where
+from gpuseg.backend.simd import LANES, Lanes, fma, load, power, splat, store, total, where
 
 TILE = 256  # Points whose costs the CPU keeps in its first-level cache.
 # Where it keeps what all clusters need of those points. The global term pulls and pushes.
@@ -138,8 +138,8 @@ def memberships_at(
 
 
 @inline
-def _square(step: Lanes) -> Lanes:
-    return step * step
+def _add_square(cost: Lanes, step: Lanes) -> Lanes:
+    return fma(step, step, cost)
 
 
 @inline
@@ -163,10 +163,10 @@ def find_costs(
                 four += load(offsets, own + 3 * LANES)
             for c in range(centers.shape[1]):
                 own, center = c * plane + at, centers[k, c]
-                one += _square(load(points, own) - center)
-                two += _square(load(points, own + LANES) - center)
-                three += _square(load(points, own + 2 * LANES) - center)
-                four += _square(load(points, own + 3 * LANES) - center)
+                one = _add_square(one, load(points, own) - center)
+                two = _add_square(two, load(points, own + LANES) - center)
+                three = _add_square(three, load(points, own + 2 * LANES) - center)
+                four = _add_square(four, load(points, own + 3 * LANES) - center)
             for part, cost in enumerate((one, two, three, four)):
                 store(costs, k * TILE + i + part * LANES, cost)
 
@@ -190,6 +190,7 @@ def fuzzy_pass(
     shares = np.empty((clusters, TILE), np.float32)
     totals = np.empty((clusters + 1, channels + 2, LANES), np.float32)
     own = local((_W + TILE,), np.float32)
+    tile = np.empty((channels, TILE), np.float32)  # Many planes would share a few cache sets.
     inverse = f32(1) / (m - f32(1))
     row = (channels + 2) * LANES
     for item in range(start, stop):
@@ -200,7 +201,10 @@ def fuzzy_pass(
         total_cost = total_a = splat(0)
         origin = (run // runs * spans + span) * SPAN
         for first in range(origin, origin if models[run, IS_STOPPED] else origin + SPAN, TILE):
-            find_costs(points, first, plane, offsets, offset_plane, centers, costs)
+            for c in range(channels):
+                for i in range(0, TILE, LANES):
+                    store(tile, c * TILE + i, load(points, c * plane + first + i))
+            find_costs(tile, 0, TILE, offsets[first:], offset_plane, centers, costs)
             for i in range(0, TILE, LANES):
                 least = second = splat(FAR)
                 nearest = runner_up = scale = splat(0)
@@ -247,11 +251,12 @@ def fuzzy_pass(
                 store(totals, at, weight)
                 store(totals, at + LANES, members)
                 for c in range(channels):
-                    residual, center = load(totals, k * row + c * LANES), centers[k, c]
-                    for i in range(0, TILE, LANES):
-                        step = load(points, c * plane + first + i) - center
-                        residual += load(own, _W + i) * step
-                    store(totals, k * row + c * LANES, residual)
+                    even, odd, center = load(totals, k * row + c * LANES), splat(0), centers[k, c]
+                    for i in range(0, TILE, 2 * LANES):  # Two sums, so that neither waits.
+                        even = fma(load(own, _W + i), load(tile, c * TILE + i) - center, even)
+                        j = i + LANES
+                        odd = fma(load(own, _W + j), load(tile, c * TILE + j) - center, odd)
+                    store(totals, k * row + c * LANES, even + odd)
             if len(labels) and first_label:  # It may be too large for float32 lanes.
                 for at in range(first, first + TILE):
                     labels[at] += first_label

@@ -14,9 +14,21 @@ from gpuseg.algorithms.fuzzy.kernels.iteration import (
     cuda_file,
 )
 from gpuseg.algorithms.fuzzy.kernels.points import Layout, Points
-from gpuseg.backend import Backend, DeviceArray, EmptyIfAbsent, HostArray, ceil_div, f32, simd
-from gpuseg.backend.simd import LANES, load_part, splat, store_part, where
+from gpuseg.backend import (
+    Backend,
+    DeviceArray,
+    EmptyIfAbsent,
+    HostArray,
+    ceil_div,
+    ceil_div_inline,
+    f32,
+    inline,
+    simd,
+)
+from gpuseg.backend.simd import LANES, Lanes, load, load_part, splat, store, store_part, where
 from gpuseg.imaging.grid import Shape, lanes_origin
+
+_MAX_LINKS = 384  # From items to their neighbours, that the first-level cache holds.
 
 
 class Window(NamedTuple):
@@ -82,6 +94,21 @@ class Blend:
         return self.out
 
 
+@inline
+def _load_within(values: HostArray, at: int) -> Lanes:
+    """Masked loads and stores are slow, so only the ends get them."""
+    left = values.size - at
+    return load(values, at) if at >= 0 and left >= LANES else load_part(values, at, -at, left)
+
+
+@inline
+def _store_in_row(values: HostArray, at: int, x: int, width: int, lanes: Lanes) -> None:
+    if x <= width - LANES:
+        store(values, at, lanes)
+    else:
+        store_part(values, at, width - x, lanes)
+
+
 @cuda_file.simd_cpu_impl
 def blend_with_neighbors(
     start: int,
@@ -99,55 +126,72 @@ def blend_with_neighbors(
 ) -> None:
     channels, plane, length = layout
     depth, height, width = shape
-    for item in range(start, stop):
-        row, x = lanes_origin(item, width)
+    # The CPU takes a run of items from one row. It finds their neighbours once for all channels.
+    most = 1
+    for window in windows:
+        most = max(most, int((2 * window[0] + 1) * (2 * window[1] + 1) * (2 * window[2] + 1)))
+    run = max(_MAX_LINKS // most, 1)
+    are_same = np.empty((run, most + 2, LANES), np.float32)  # Then their count, and the squares.
+    steps, shifts = np.empty(most, np.int64), np.empty(most, np.int64)
+    item = start
+    while item < stop:
+        row, left = lanes_origin(item, width)
+        count = min(run, stop - item, ceil_div_inline(width - left, LANES))
+        item += count
         picture, row = divmod(row, depth * height)
         if model_size and models[picture * model_size + IS_STOPPED]:
             continue
         z, y = divmod(row, height)
-        origin = picture * length
+        origin = picture * length + row * width
         reach = int(windows[picture, 0]), int(windows[picture, 1]), int(windows[picture, 2])
         share = windows[picture, SHARE]
         tolerance = windows[picture, TOLERANCE]
-        at = origin + row * width + x
-        label = load_part(labels, at, 0, width - x)
-        squares = splat(0)
-        # After the first time all channels have the same neighbours, so three share the search.
-        by_threes = not is_first and channels % 3 == 0
-        for c in range(0, channels, 3 if by_threes else 1):
-            own = load_part(points, c * plane + at, 0, width - x)
-            every = near = second = third = own_second = own_third = splat(0)
-            if by_threes:
-                own_second = load_part(points, (c + 1) * plane + at, 0, width - x)
-                own_third = load_part(points, (c + 2) * plane + at, 0, width - x)
-            every_count = near_count = splat(-1)  # The pixel is not its own neighbour.
-            for u in range(x - reach[2], x + reach[2] + 1):
+        links = 0
+        for u in range(-reach[2], reach[2] + 1):
+            for w in range(-min(reach[0], z), min(reach[0] + 1, depth - z)):
+                for v in range(-min(reach[1], y), min(reach[1] + 1, height - y)):
+                    steps[links], shifts[links] = (w * height + v) * width + u, u
+                    links += 1
+
+        for i in range(count):
+            x, same = left + i * LANES, are_same[i]
+            label = _load_within(labels, origin + x)
+            every_count = splat(-1)  # The pixel is not its own neighbour.
+            for link in range(links):
+                u = x + shifts[link]
                 inside = (simd.lane_numbers() >= -u) & (simd.lane_numbers() < width - u)
-                for w in range(max(z - reach[0], 0), min(z + reach[0] + 1, depth)):
-                    for v in range(max(y - reach[1], 0), min(y + reach[1] + 1, height)):
-                        other = origin + (w * height + v) * width + u
-                        is_same = inside & (load_part(labels, other, -u, width - u) == label)
-                        step = load_part(points, c * plane + other, -u, width - u) - own
-                        every += where(is_same, step, 0)
-                        every_count += where(is_same, 1, 0)
-                        if by_threes:
-                            step = load_part(points, (c + 1) * plane + other, -u, width - u)
-                            second += where(is_same, step - own_second, 0)
-                            step = load_part(points, (c + 2) * plane + other, -u, width - u)
-                            third += where(is_same, step - own_third, 0)
-                        elif is_first:
-                            is_near = is_same & (abs(step) <= tolerance)
-                            near += where(is_near, step, 0)
-                            near_count += where(is_near, 1, 0)
-            if not is_first:
-                near, near_count = every, every_count
-            near = near / simd.maximum(near_count, 1.0)
-            step = where(NEAR_ONE_IN * near_count >= every_count, near, every / every_count)
-            store_part(blended, c * plane + at, width - x, own + share * step)
-            squares += step * step
-            if by_threes:
-                for band, value, total in ((c + 1, own_second, second), (c + 2, own_third, third)):
-                    step = total / simd.maximum(every_count, 1.0)
-                    store_part(blended, band * plane + at, width - x, value + share * step)
-                    squares += step * step
-        store_part(offsets, at, width - x, squares * share * (f32(1) - share))
+                other = _load_within(labels, origin + x + steps[link])
+                is_same = where(inside & (other == label), 1, 0)
+                store(same, link * LANES, is_same)
+                every_count += is_same
+            store(same, most * LANES, every_count)
+            store(same, (most + 1) * LANES, splat(0))
+
+        for c in range(channels):
+            for i in range(count):
+                x, same = left + i * LANES, are_same[i]
+                at = c * plane + origin + x
+                own = _load_within(points, at)
+                every = near = splat(0)
+                near_count, every_count = splat(-1), load(same, most * LANES)
+                if is_first:
+                    for link in range(links):
+                        is_same = load(same, link * LANES)
+                        step = _load_within(points, at + steps[link]) - own
+                        every += is_same * step
+                        is_near = where(abs(step) <= tolerance, is_same, 0)
+                        near += is_near * step
+                        near_count += is_near
+                    has_near = NEAR_ONE_IN * near_count >= every_count
+                    every = where(has_near, near, every)
+                    every_count = where(has_near, near_count, every_count)
+                else:
+                    for link in range(links):
+                        step = _load_within(points, at + steps[link]) - own
+                        every += load(same, link * LANES) * step
+                step = every / simd.maximum(every_count, 1.0)
+                _store_in_row(blended, at, x, width, own + share * step)
+                squares = load(same, (most + 1) * LANES) + step * step
+                store(same, (most + 1) * LANES, squares)
+                if c == channels - 1:
+                    _store_in_row(offsets, origin + x, x, width, squares * share * (f32(1) - share))
