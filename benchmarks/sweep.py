@@ -11,6 +11,7 @@ import sys
 import tempfile
 from contextlib import chdir
 from functools import cached_property
+from itertools import cycle
 
 import cv2
 import dask.array as da
@@ -21,12 +22,13 @@ import torch
 from PIL import Image
 from rasterio import features
 from scipy import ndimage
-from skimage import data, graph, measure, segmentation
+from skimage import data, filters, graph, measure, morphology, segmentation
 from skimage import metrics as peer_metrics
 
 import gpuseg.torch
 from benchmarks.measuring import best_time, timed
 from benchmarks.test_jobs import usual_split
+from datasets.counting import usual_recipe
 from gpuseg import cluster, io, matting, metrics, regions, spectral
 
 SHAPES = {"64x64": (64, 64), "256x256": (256, 256), "1 MP": (1000, 1000), "12 MP": (3000, 4000)}
@@ -57,6 +59,13 @@ class Inputs:
         self.batch = torch.from_numpy(self.front).permute(2, 0, 1)[None].contiguous()
         self.label_batch = torch.from_numpy(self.labels)[None]
         self.lazy = da.from_array(self.photo, (1500, 1500, 3))
+        self.coins = np.pad(data.coins(), [(0, n) for n in shape], "symmetric")
+        self.coins = self.coins[: shape[0], : shape[1]].copy()
+        self.rough = self.alpha[4::8, 4::8].copy()
+        self.tokens = np.random.default_rng(0).normal(size=(3, 384)).astype(np.float32)
+        self.tokens = (self.front[::16, ::16][:64, :64] - 0.5) @ self.tokens
+        self.keyer = matting.Keyer()
+        self.clip = cycle([self.shot, np.roll(self.shot, 2, axis=1)])
 
     def make_all(self):
         """So that no call's time includes making its inputs."""
@@ -68,6 +77,8 @@ class Inputs:
     def files(self):
         Image.fromarray(self.photo).save("photo.jpg", quality=92)
         Image.fromarray(self.shot).save("shot.jpg", quality=92)
+        io.write_image("coins.png", self.coins)
+        io.write_image("rough.png", self.rough)
         io.write_labels("labels.tif", self.labels)
         io.write_labels("seeds.tif", self.seeds)
         io.write_image("mask.png", self.gray > 128)
@@ -84,6 +95,17 @@ def band(mask):
 def slic_and_cut(photo):
     labels = segmentation.slic(photo, 400)
     return graph.cut_normalized(labels, graph.rag_mean_color(photo, labels, mode="similarity"))
+
+
+def basins(gray):
+    slopes = filters.sobel(filters.gaussian(gray, 2))
+    return segmentation.watershed(slopes, measure.label(morphology.h_minima(slopes, 0.01)))
+
+
+def cosines(tokens):
+    rows = tokens.reshape(-1, tokens.shape[-1])
+    rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    return np.where(rows @ rows.T > 0.2, np.float32(1), np.float32(1e-5))
 
 
 def python(*arguments):
@@ -103,6 +125,9 @@ def own(name, *arguments):
 
 
 FELZENSZWALB = own("felzenszwalb")
+OBJECTS = "`objects`", lambda i: gpuseg.objects(i.coins)
+SLIC, BASINS = own("slic", 600), own("watershed")
+REFINE = "`refine`", lambda i: matting.refine(i.photo, i.rough)
 SKIMAGE = "scikit-image's Felzenszwalb", lambda i: segmentation.felzenszwalb(i.photo, 300, 0.8, 20)
 SCRIPT = (
     "A script with scikit-image's Felzenszwalb",
@@ -161,14 +186,22 @@ CALLS = {
         lambda i: gpuseg.watershed(i.photo, i.seeds),
         ("OpenCV", lambda i: cv2.watershed(i.photo, i.seeds.copy())),
     ),
+    "watershed, no markers": (BASINS[1], ("`h_minima`, `watershed`", lambda i: basins(i.gray))),
+    "objects": (OBJECTS[1], ("The usual recipe", lambda i: usual_recipe(i.coins, 45, (1, 1)))),
+    "slic": (SLIC[1], ("scikit-image's", lambda i: segmentation.slic(i.photo, 600))),
     "estimate_range": (
         lambda i: gpuseg.estimate_range(i.front * 9),
         ("`np.quantile`", lambda i: np.quantile(i.front * 9, (0.001, 0.999))),
     ),
     "matting.key": (lambda i: matting.key(i.shot), FELZENSZWALB),
+    "matting.Keyer": (lambda i: i.keyer(next(i.clip)), ("`key`", lambda i: matting.key(i.shot))),
+    "matting.layers": (
+        lambda i: matting.layers(i.shot, i.alpha),
+        ("PyMatting's", lambda i: pymatting.estimate_foreground_ml(i.shot / 255, i.alpha)),
+    ),
     "matting.find_screen": (lambda i: matting.find_screen(i.shot), FELZENSZWALB),
     "matting.trimap_from_screen": (lambda i: matting.trimap_from_screen(i.shot), FELZENSZWALB),
-    "matting.refine": (lambda i: matting.refine(i.photo, i.mask), FELZENSZWALB),
+    "matting.refine": (REFINE[1], FELZENSZWALB),
     "matting.trimap_from_mask": (
         lambda i: matting.trimap_from_mask(i.mask),
         ("OpenCV's erode and dilate", lambda i: band(i.mask)),
@@ -224,6 +257,10 @@ CALLS = {
     "spectral.hierarchy": (lambda i: spectral.hierarchy(i.photo).cut(9), SKIMAGE),
     "spectral.eigenvectors": (lambda i: spectral.eigenvectors(i.photo, 4), SKIMAGE),
     "spectral.affinity_matrix": (lambda i: spectral.affinity_matrix(i.photo), SKIMAGE),
+    "spectral.cosine_affinity": (
+        lambda i: spectral.cosine_affinity(i.tokens),
+        ("The NumPy expression", lambda i: cosines(i.tokens)),
+    ),
     "spectral.cut_graph": (
         lambda i: spectral.cut_graph(regions.adjacency(i.labels).length, 2),
         RAG,
@@ -272,6 +309,12 @@ CALLS = {
         lambda i: gpuseg.torch.Watershed()(i.batch, torch.from_numpy(i.seeds)[None]),
         ("`watershed`", lambda i: gpuseg.watershed(i.photo, i.seeds)),
     ),
+    "torch.Watershed, no markers": (module("Watershed"), BASINS),
+    "torch.Slic": (module("Slic", 600), SLIC),
+    "torch.Objects": (
+        lambda i: gpuseg.torch.Objects()(torch.from_numpy(i.coins)[None, None]),
+        OBJECTS,
+    ),
     "torch.pool, unpool": (
         lambda i: gpuseg.torch.unpool(gpuseg.torch.pool(i.batch, i.label_batch), i.label_batch),
         MEANS,
@@ -279,6 +322,10 @@ CALLS = {
     "torch.region_graph": (lambda i: gpuseg.torch.region_graph(i.label_batch), FELZENSZWALB),
     "Dask felzenszwalb": (lambda i: gpuseg.felzenszwalb(i.lazy).compute(), FELZENSZWALB),
     "Dask density_peaks": (lambda i: gpuseg.density_peaks(i.lazy).compute(), own("density_peaks")),
+    "Dask watershed, no markers": (lambda i: gpuseg.watershed(i.lazy).compute(), BASINS),
+    "Dask slic": (lambda i: gpuseg.slic(i.lazy, 600).compute(), SLIC),
+    "Dask objects": (lambda i: gpuseg.objects(da.from_array(i.coins, 1500)).compute(), OBJECTS),
+    "Dask refine": (lambda i: matting.refine(i.lazy, i.rough).alpha.compute(), REFINE),
     "Dask fuzzy_cmeans": (
         lambda i: gpuseg.fuzzy_cmeans(i.lazy, 4).labels.compute(),
         own("fuzzy_cmeans", 4),
@@ -293,6 +340,10 @@ CALLS = {
             ("fcm --n-clusters 4", "photo.jpg", "o.tif"),
             ("matte --screen", "shot.jpg", "o.png"),
             ("watershed --markers seeds.tif", "photo.jpg", "o.tif"),
+            ("watershed", "photo.jpg", "o.tif"),
+            ("objects", "coins.png", "o.tif"),
+            ("slic --n-segments 600", "photo.jpg", "o.tif"),
+            ("matte --mask rough.png", "photo.jpg", "o.png"),
             ("split --object-size 20", "mask.png", "o.tif"),
             ("measure", "labels.tif", "o.csv"),
             ("polygons", "labels.tif", "o.gpkg"),

@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 
 from gpuseg.algorithms.objects import algorithm
+from gpuseg.algorithms.objects.light import Light
 from gpuseg.algorithms.objects.survey import Appearance, survey
 from gpuseg.backend import (
     Backend,
@@ -100,14 +101,15 @@ def _survey(
             Image(to_device(pixels), None if mask is None else to_device(mask), *reading[:2])
             for pixels, mask in parts
         ]
-        return survey(context.backend, images, steps, object_size)
+        lights = [Light.of(context.backend, image) for image in images]
+        return survey(context.backend, lights, steps, object_size)
 
 
 def _find(
     appearance: Appearance, steps: tuple[float, ...], backend: Backend, tile: Tile, image: Image
 ) -> DeviceArray:
     origin = tuple(side.start for side in tile.box)
-    return algorithm.find(backend, image, appearance, steps, origin) - np.int32(1)
+    return algorithm.find(backend, image, lambda _: appearance, steps, origin) - np.int32(1)
 
 
 def split(

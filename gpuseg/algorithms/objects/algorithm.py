@@ -6,6 +6,7 @@ along each axis. `parting` makes objects of these maps.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -50,15 +51,18 @@ def reach(appearance: Appearance, steps: tuple[float, ...]) -> tuple[int, ...]:
 def find(
     backend: Backend,
     image: Image,
-    appearance: Appearance,
+    appearance_of: Callable[[Light], Appearance],
     steps: tuple[float, ...],
     origin: tuple[int, ...],
 ) -> DeviceArray:
     """Return the labels of a picture, or of the part of one that starts at `origin`."""
+    light = Light.of(backend, image)
+    appearance = appearance_of(light)
     if not appearance.weights.size:
         return backend.xp.zeros(image.shape, np.int32)
     axes = working_axes(image.shape, appearance.size, steps, origin)
-    light = Light.of(backend, image).projected(backend, appearance.weights).resampled(backend, axes)
+    light = light.projected(backend, appearance.weights)
+    light = light.resampled(backend, axes)
     grey, weights = light.filled(backend)[0], classifier.shipped()
     maps = insides_and_cores(backend, grey, weights, is_solid(appearance.size, steps))
     if light.valid is not None:

@@ -78,8 +78,13 @@ def objects(
         start_label = validation.first_label(start_label, picture.size)
         steps = validation.voxel_spacing(spacing, len(picture.shape))
         if merger is None:
-            appearance = survey(backend, [picture], steps, object_size)
-            labels = algorithm.find(backend, picture, appearance, steps, (0,) * len(steps))
+            labels = algorithm.find(
+                backend,
+                picture,
+                lambda light: survey(backend, [light], steps, object_size),
+                steps,
+                origin=(0,) * len(steps),
+            )
         else:
             labels = with_merger.find(backend, picture, merger, object_size)
         if start_label != 1:

@@ -15,7 +15,6 @@ from gpuseg.algorithms.objects.kernels import classifier
 from gpuseg.algorithms.objects.light import Light
 from gpuseg.algorithms.objects.sampling import SIDE, Tiles, sample
 from gpuseg.backend import Backend, DeviceArray, HostArray, flatnonzero
-from gpuseg.imaging.inputs import Image
 
 SUITED = 9  # The diameter that suits a level best, in its pixels.
 OCTAVES = 4  # The span of the diameters that the classifier can tell, around that one.
@@ -39,10 +38,10 @@ class Appearance(NamedTuple):
 
 
 def survey(
-    backend: Backend, parts: Sequence[Image], steps: tuple[float, ...], object_size: float | None
+    backend: Backend, parts: Sequence[Light], steps: tuple[float, ...], object_size: float | None
 ) -> Appearance:
     """Look at one picture, or at some `parts` of it."""
-    tiles = sample(backend, [Light.of(backend, part) for part in parts], steps)
+    tiles = sample(backend, parts, steps)
     return judge(backend, tiles, classifier.shipped()["survey"], steps, object_size)
 
 

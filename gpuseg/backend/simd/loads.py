@@ -118,7 +118,12 @@ def _store_part(context: Any, array: Any, index: Any, stop: Any, values: Any) ->
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = _pointer(context, builder, array, args[0], args[1], LANES)
-        _masked(builder, "store", args[2].type(0), args[2], [args[3], pointer], [])
+        is_whole = builder.icmp_signed(">=", args[2], args[2].type(LANES))
+        with builder.if_else(is_whole, likely=True) as (whole, part):  # Masked stores are slow.
+            with whole:
+                builder.store(args[3], pointer, align=1)
+            with part:
+                _masked(builder, "store", args[2].type(0), args[2], [args[3], pointer], [])
         return context.get_dummy_value()
 
     signature = types.void(array, types.int64, types.int64, lanes_type)

@@ -96,17 +96,9 @@ class Blend:
 
 @inline
 def _load_within(values: HostArray, at: int) -> Lanes:
-    """Masked loads and stores are slow, so only the ends get them."""
+    """As `load`, with zeros beyond the ends. Only there is it masked, which is slower."""
     left = values.size - at
     return load(values, at) if at >= 0 and left >= LANES else load_part(values, at, -at, left)
-
-
-@inline
-def _store_in_row(values: HostArray, at: int, x: int, width: int, lanes: Lanes) -> None:
-    if x <= width - LANES:
-        store(values, at, lanes)
-    else:
-        store_part(values, at, width - x, lanes)
 
 
 @cuda_file.simd_cpu_impl
@@ -190,8 +182,8 @@ def blend_with_neighbors(
                         step = _load_within(points, at + steps[link]) - own
                         every += load(same, link * LANES) * step
                 step = every / simd.maximum(every_count, 1.0)
-                _store_in_row(blended, at, x, width, own + share * step)
+                store_part(blended, at, width - x, own + share * step)
                 squares = load(same, (most + 1) * LANES) + step * step
                 store(same, (most + 1) * LANES, squares)
                 if c == channels - 1:
-                    _store_in_row(offsets, origin + x, x, width, squares * share * (f32(1) - share))
+                    store_part(offsets, origin + x, width - x, squares * share * (f32(1) - share))

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuseg.algorithms import perceptron
 from gpuseg.algorithms.objects.kernels import windows
-from gpuseg.algorithms.objects.kernels.windows import filtered, lines_around, put, row_of
+from gpuseg.algorithms.objects.kernels.windows import filtered, lines_around, row_of
 from gpuseg.backend import (
     Backend,
     CudaFile,
@@ -27,7 +27,7 @@ from gpuseg.backend import (
     local,
     simd,
 )
-from gpuseg.backend.simd import LANES, Lanes, load_part, store
+from gpuseg.backend.simd import LANES, Lanes, load_part, store, store_part
 from gpuseg.imaging.grid import Shape, lanes_origin
 
 # The planes of a scale space. Each of the means and extremes reaches twice as far as the last.
@@ -202,10 +202,10 @@ def classify_pixels(
             for i in range(len(context) // size):
                 _jet(context[i * size :], shape, row, x, i % CONTEXT_SCALES, room, INPUTS + i * JET)
             for i in range(len(record) // size):
-                put(record, i * size + at, count, _get(room, i))
+                store_part(record, i * size + at, count, _get(room, i))
             perceptron.run(weights, inputs, first, second, outputs)
         for i in range(wanted):
-            put(out, i * size + at, count, simd.where(is_open, _chance(outputs, i), 0))
+            store_part(out, i * size + at, count, simd.where(is_open, _chance(outputs, i), 0))
 
 
 @jit
@@ -219,4 +219,4 @@ def score_columns(table: HostArray, weights: HostArray, scores: HostArray) -> No
         for i in range(len(inputs)):
             store(inputs, i * LANES, load_part(table, i * size + at, 0, size - at))
         perceptron.run(weights, inputs, first, second, outputs)
-        put(scores, at, size - at, _chance(outputs, 0))
+        store_part(scores, at, size - at, _chance(outputs, 0))

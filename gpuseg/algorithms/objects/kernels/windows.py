@@ -15,7 +15,7 @@ from gpuseg.backend import (
     simd,
     u64,
 )
-from gpuseg.backend.simd import LANES, Lanes, load, load_part, where
+from gpuseg.backend.simd import LANES, Lanes, load, load_part, store_part, where
 from gpuseg.imaging.grid import Shape, lanes_origin
 
 MEAN, LEAST, GREATEST, DETAIL = range(4)  # The detail is a pixel's distance from the mean.
@@ -83,15 +83,6 @@ def lines_around(shape: Shape, row: int, step: int) -> tuple[int, int, int]:
 
 
 @inline
-def put(plane: HostArray, at: int, count: int, values: Lanes) -> None:
-    """Store at most `count` lanes."""
-    if count >= LANES:
-        simd.store(plane, at, values)
-    else:
-        simd.store_part(plane, at, count, values)
-
-
-@inline
 def _reduced(kind: int, of: Row) -> Lanes:
     if kind == LEAST:
         return simd.minimum(simd.minimum(of[0], of[2]), of[1])
@@ -113,5 +104,6 @@ def filter_windows(
             upper = _reduced(kind, row_of(source, above, x, step, width))
             lower = _reduced(kind, row_of(source, below, x, step, width))
             value = _reduced(kind, (upper, _reduced(kind, middle), lower))
-            put(target, line + x, width - x, abs(middle[1] - value) if kind == DETAIL else value)
+            value = abs(middle[1] - value) if kind == DETAIL else value
+            store_part(target, line + x, width - x, value)
             start += 1

@@ -166,9 +166,10 @@ def weigh_edges(
     weights: HostArray,
     levels: HostArray,
 ) -> None:
+    flat = values.reshape(-1)  # Fixed strides let the compiler vectorise.
     for p in range(u64(start), u64(stop)):
         is_source = is_seed[p] if len(is_seed) else len(mask) == 0 or mask[p]
-        levels[p] = _sortable(values[p, 0] if is_elevation else f32(0)) if is_source else UNSET
+        levels[p] = _sortable(flat[p] if is_elevation else f32(0)) if is_source else UNSET
     for d in range(directions):
         offset = Offset(offsets[d, 0], offsets[d, 1], offsets[d, 2])
         step, gain, out = u64(flat_step(shape, offset)), gains[d], weights[d]
@@ -178,15 +179,17 @@ def weigh_edges(
             first, last = u64(run[0]), u64(run[1])
             if is_elevation:
                 for p in range(first, last):
-                    out[p] = _sortable(max(values[p, 0], values[p + step, 0]))
-            elif channels == 3:  # A fixed stride lets the compiler vectorise.
-                rgb = values.reshape(-1, 3)
-                for p in range(first, last):
-                    out[p] = _sortable(gain * squared_step(rgb[p], rgb[p + step], 3))
+                    out[p] = _sortable(max(flat[p], flat[p + step]))
             elif channels == 1:
                 for p in range(first, last):
-                    rise = values[p, 0] - values[p + step, 0]
+                    rise = flat[p] - flat[p + step]
                     out[p] = _sortable(gain * (rise * rise))
+            elif channels == 3:
+                for p in range(first, last):
+                    own, other = u64(3) * p, u64(3) * (p + step)
+                    r, g = flat[own] - flat[other], flat[own + u64(1)] - flat[other + u64(1)]
+                    b = flat[own + u64(2)] - flat[other + u64(2)]
+                    out[p] = _sortable(gain * (r * r + g * g + b * b))
             else:
                 for p in range(first, last):
                     out[p] = _sortable(gain * squared_step(values[p], values[p + step], channels))
