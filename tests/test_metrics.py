@@ -181,6 +181,28 @@ def test_matte_errors_cover_the_unknown_area(device):
         metrics.sad(alpha, truth[:, :3], device=device)
 
 
+@pytest.mark.parametrize(
+    "codes",
+    [
+        np.uint8([25, 26, 230]),
+        np.uint8([0, 229, 255]),
+        np.uint8([0, 1, 2]),
+        np.uint16([0, 512, 1023]),
+        np.float32([0.09, 0.5, 0.91]),
+    ],
+)
+def test_matte_errors_are_those_of_plain_sums(device, codes):
+    rng = np.random.default_rng(int(codes.sum()))
+    shape = 37, 3 * rng.integers(10, 40)
+    alpha, mask = rng.uniform(-0.01, 1.01, shape), rng.random(shape) < 0.8
+    truth = rng.integers(65536, size=shape, dtype=np.uint16)
+    states = np.tile(np.arange(3).repeat(shape[1] // 3), (shape[0], 1))
+    errors = (alpha.clip(0, 1) - truth / 65535)[mask & (states == 1)]
+    for score, expected in (metrics.sad, abs(errors).sum()), (metrics.mse, np.mean(errors**2)):
+        found = score(alpha, truth, codes[states], mask=mask, device=device)
+        assert found == pytest.approx(expected, rel=1e-6)
+
+
 def test_the_score_command_reads_bsds_files(command):
     _, truth = bsds500.cases("train")[0]
     truths = io.read_truths(truth)

@@ -2,9 +2,27 @@
 
 import numpy as np
 
-from gpuseg.backend import Device, InputArray, device_context, with_fallback
-from gpuseg.imaging import inputs
+from gpuseg.backend import (
+    CudaFile,
+    Device,
+    EmptyIfAbsent,
+    HostArray,
+    InputArray,
+    arrays,
+    ceil_div,
+    device_context,
+    f32,
+    inline,
+    local,
+    u64,
+    with_fallback,
+)
+from gpuseg.backend.simd import LANES, load, splat, total
 from gpuseg.imaging.inputs import mattes
+
+_RUN = 512  # Pixels that are summed in float32, before the runs are summed in float64.
+
+_cuda = CudaFile(__file__, RUN=_RUN)
 
 
 def sad(
@@ -33,7 +51,7 @@ def sad(
     float
         The sum, in pixels. Papers divide it by 1000.
     """
-    return _error(alpha, truth, trimap, mask, device, power=1)[0]
+    return _error(alpha, truth, trimap, mask, device, is_squared=False)[0]
 
 
 def mse(
@@ -58,8 +76,8 @@ def mse(
     float
         From 0 to 1; 0 if no pixel is scored.
     """
-    total, count = _error(alpha, truth, trimap, mask, device, power=2)
-    return total / max(count, 1)
+    summed, count = _error(alpha, truth, trimap, mask, device, is_squared=True)
+    return summed / max(count, 1)
 
 
 @with_fallback
@@ -69,19 +87,69 @@ def _error(
     trimap: InputArray | None,
     mask: InputArray | None,
     device: Device,
-    power: int,
+    is_squared: bool,
 ) -> tuple[float, int]:
-    """Return the sum of the absolute errors to this power, and how many there are."""
+    """Return the sum of the absolute or squared errors, and how many there are."""
     with device_context(alpha, device) as context:
         ours, our_white, valid = mattes.validate_painted(context, alpha, "alpha", mask=mask)
         theirs, white, valid = mattes.validate_painted(context, truth, "truth", ours.shape, valid)
-        if trimap is not None:
-            unknown = mattes.validate_trimap(context, trimap, ours.shape) == mattes.UNKNOWN
-            valid = inputs.validate_mask(context, valid, ours.shape, unknown)
-        if valid is not None:
-            ours, theirs = ours[valid], theirs[valid]
-        errors = mattes.as_alpha(context.backend, ours, our_white)
-        errors -= mattes.as_alpha(context.backend, theirs, white)
-        errors = abs(errors) if power == 1 else errors * errors
-        total = float(errors.sum(dtype=np.float64))  # Waits for the device.
-        return total, errors.size
+        backend = context.backend
+        unknown = None if trimap is None else mattes.validate_unknown(context, trimap, ours.shape)
+        runs = ceil_div(ours.size, _RUN)
+        sums = backend.xp.empty((1, runs, 2), np.float32)
+        backend.launch(
+            sum_errors,
+            runs,
+            ours=ours.reshape(-1),
+            our_white=our_white,
+            theirs=theirs.reshape(-1),
+            white=white,
+            size=ours.size,
+            unknown=None if unknown is None else unknown.reshape(-1),
+            valid=None if valid is None else valid.reshape(-1),
+            is_squared=is_squared,
+            sums=sums.reshape(-1),
+            cost=_RUN // 4,
+        )
+        ((summed, count),) = backend.to_host(arrays.column_sums(backend, sums))  # Waits.
+        return float(summed), int(count)
+
+
+@inline
+def _alpha(value: float, white: float) -> float:
+    return min(max(f32(value) / white, f32(0)), f32(1))
+
+
+@_cuda.block_cpu_impl
+def sum_errors(
+    start: int,
+    stop: int,
+    ours: HostArray,
+    our_white: float,
+    theirs: HostArray,
+    white: float,
+    size: int,
+    unknown: EmptyIfAbsent,
+    valid: EmptyIfAbsent,
+    is_squared: bool,
+    sums: HostArray,
+) -> None:
+    errors, is_scored = local((_RUN,), np.float32), local((_RUN,), np.uint8)
+    for run in range(start, stop):
+        first, length = u64(run * _RUN), u64(min(_RUN, size - run * _RUN))
+        count = np.int32(0)
+        for i in range(length):
+            is_scored[i] = len(unknown) == 0 or unknown[first + i]
+        for i in range(length if len(valid) else u64(0)):
+            is_scored[i] &= valid[first + i]
+        for i in range(length):
+            count = np.int32(count + is_scored[i])
+        lanes = splat(0)
+        if count:
+            for i in range(length):
+                error = abs(_alpha(ours[first + i], our_white) - _alpha(theirs[first + i], white))
+                errors[i] = error * (error if is_squared else f32(1)) * f32(is_scored[i])
+            errors[length:] = 0
+            for i in range(0, _RUN, LANES):
+                lanes += load(errors, i)
+        sums[2 * run], sums[2 * run + 1] = total(lanes), count

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from gpuseg.backend import CpuBackend, Device
+from gpuseg.backend import CpuBackend, Device, scratch
 from gpuseg.backend.cores import one_thread
 from gpuseg.backend.device import choose_gpu
 
@@ -60,7 +60,13 @@ def for_each(function: Callable[[int], Result], images: Tensor, device: Device) 
 
 def stack(tensors: Sequence[Tensor]) -> Tensor:
     """As `torch.stack`, without copying a lone tensor."""
-    return tensors[0].contiguous()[None] if len(tensors) == 1 else torch.stack(list(tensors))
+    first = tensors[0]
+    if len(tensors) == 1:
+        return first.contiguous()[None]
+    if first.is_cuda:
+        return torch.stack(list(tensors))
+    out = scratch.empty((len(tensors), *first.shape), first.numpy().dtype)  # With few page faults.
+    return torch.stack(list(tensors), out=torch.from_numpy(out))
 
 
 def stack_bands(tensors: Sequence[Tensor]) -> Tensor:

@@ -125,6 +125,8 @@ CALLS = {
     "nearest tokens": partial(spectral.cosine_affinity, PHOTO[..., 0], center=True, n_neighbors=3),
     "color steps": partial(regions.adjacency, LABELS, PHOTO),
     "metrics": partial(metrics.rand_index, LABELS, LABELS[::-1]),
+    "sad": partial(metrics.sad, PHOTO[..., 0] / 250, PHOTO[..., 1], PHOTO[..., 2], mask=MASK),
+    "mse": partial(metrics.mse, PHOTO[..., 0], MASK),
 }
 
 

@@ -1,5 +1,6 @@
 """The input rules for alpha mattes and trimaps."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -19,6 +20,7 @@ from gpuseg.backend import (
     f32,
     inline,
     local,
+    u64,
 )
 from gpuseg.imaging import bulk, inputs
 from gpuseg.imaging.inputs import Extremes, trimap_codes
@@ -38,7 +40,7 @@ __all__ = ["BACKGROUND", "FOREGROUND", "UNKNOWN"]
 _WHITES = 1, 255, 1023, 4095, 16383, 65535  # Of fractions, and of 8, 10, 12, 14 and 16 bits.
 _KNOWN_WITHIN = 0.1  # Of black or white, which leaves room for JPEG's artefacts.
 _ROWS = 8  # That one item of `count_contacts` covers.
-_CPU_RUN = 64  # Pixels that its CPU body tests at once for being flat.
+_CPU_RUN = 128  # Pixels that its CPU body tests at once for being flat.
 
 _cuda = CudaFile(__file__, SMALL=SMALL, GRAY=GRAY, WHITE=WHITE, KINDS=KINDS, ROWS=_ROWS)
 
@@ -101,6 +103,21 @@ def validate_trimap(
     """Return BACKGROUND, UNKNOWN or FOREGROUND for each pixel, in uint8."""
     gray, extremes, _ = _validate_gray(context, trimap, "trimap", shape, None)
     return _states_of(context.backend, gray[None], [extremes])[0]
+
+
+def validate_unknown(
+    context: DeviceContext, trimap: InputArray, shape: tuple[int, ...]
+) -> DeviceArray:
+    """Return where `validate_trimap` gives UNKNOWN. A trimap that has grey needs no decoding."""
+    gray, extremes, _ = _validate_gray(context, trimap, "trimap", shape, None)
+    low, high = limits_of([extremes], "trimap")[0].tolist()
+    if gray.dtype.kind == "u":  # Whole numbers compare faster.
+        low, high = math.floor(low), math.ceil(high)
+    is_gray = gray > low
+    is_gray &= gray < high
+    if arrays.count_nonzero(context.backend, is_gray):
+        return is_gray
+    return _states_of(context.backend, gray[None], [extremes])[0] == UNKNOWN
 
 
 def validate_trimaps(context: DeviceContext, trimaps: InputArray) -> DeviceArray:
@@ -233,9 +250,8 @@ def is_linear_color(values: HostArray) -> bool:
 
 @inline
 def _kind_of(value: float, black: float, white: float) -> int:
-    if value > black:
-        return WHITE if value >= white else GRAY
-    return min(int(max(value, 0)), SMALL)
+    index = np.int32(min(max(value, f32(0)), f32(SMALL)))  # In 32 bits, which vectorise.
+    return (np.int32(WHITE) if value >= white else np.int32(GRAY)) if value > black else index
 
 
 @_cuda.cpu_impl
@@ -264,15 +280,15 @@ def count_contacts(
                 line = gray[at : at + count]
                 others = gray[at + step :]
                 for block in range(0, count, _CPU_RUN):
-                    own = line[block : block + _CPU_RUN]
-                    beside = others[block:]
-                    differ = False
-                    for i in range(len(own)):  # Most blocks are flat, and this vectorises.
-                        differ |= own[i] != beside[i]
-                    for i in range(len(own) if differ else 0):
-                        one = _kind_of(f32(own[i]), black, white)
-                        other = _kind_of(f32(beside[i]), black, white)
-                        tallies[one * KINDS + other] += one != other
+                    low, high = u64(block), u64(min(block + _CPU_RUN, count))
+                    differ = np.uint8(0)
+                    for i in range(low, high):  # Most blocks are flat, and this vectorises.
+                        differ |= np.uint8(line[i] != others[i])
+                    for i in range(low, high if differ else low):
+                        if line[i] != others[i]:
+                            one = _kind_of(f32(line[i]), black, white)
+                            other = _kind_of(f32(others[i]), black, white)
+                            tallies[one * KINDS + other] += one != other
         for pair in range(KINDS * KINDS):
             if tallies[pair]:
                 atomics.add(contacts, plane * KINDS * KINDS + pair, tallies[pair])
@@ -296,4 +312,5 @@ def decode_trimaps(
         for kind in range(KINDS):
             packed |= np.uint32(tables[picture, kind]) << np.uint32(2 * kind)
         for i in range(last - first):
-            target[i] = packed >> np.uint32(2 * _kind_of(f32(source[i]), black, white)) & 3
+            shift = np.uint32(2 * _kind_of(f32(source[i]), black, white))
+            target[i] = np.uint32(packed >> (shift & np.uint32(31))) & 3
