@@ -69,7 +69,8 @@ def test_the_global_term_ends_at_a_minimum_of_its_loss(device, exponent):
 
 
 @pytest.mark.parametrize(
-    ("shape", "reach"), [((9, 35), (1, 1)), ((20, 3), (5, 5)), ((4, 5, 17), (1, 0, 2))]
+    ("shape", "reach"),
+    [((9, 35), (1, 1)), ((20, 3), (5, 5)), ((3, 70), (5, 5)), ((4, 5, 17), (1, 0, 2))],
 )
 def test_the_blend_gives_the_local_terms_costs(backend, shape, reach):
     rng = np.random.default_rng(0)

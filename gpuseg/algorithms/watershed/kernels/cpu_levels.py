@@ -14,6 +14,7 @@ from gpuseg.imaging.grid import Grid
 from gpuseg.segments.basins import compress_path, pair_slot, root_of
 
 _STRIP = 1 << 18  # Pixels, unless a strip must be longer to hold a few rows or slices.
+_MANY_STRIPS = 16  # A picture of so many gets strips twice as long, which leave fewer borders.
 _MIN_STRIP = 1 << 14  # A small picture has two strips, of at least this.
 _MIN_REACHES = 4
 _PAIRS = 1 << 12  # Of trees, that `_pass_on` recalls.
@@ -62,7 +63,8 @@ class _Offers(NamedTuple):
 def strips(grid: Grid) -> list[tuple[int, int]]:
     """Return where each strip starts and stops."""
     least = max(_MIN_REACHES * int(grid.steps.max()), 1)
-    length = max(min(_STRIP, max(ceil_div(grid.size, 2), _MIN_STRIP)), least)
+    most = _STRIP * (2 if grid.size >= _MANY_STRIPS * _STRIP else 1)
+    length = max(min(most, max(ceil_div(grid.size, 2), _MIN_STRIP)), least)
     return [(start, min(start + length, grid.size)) for start in range(0, grid.size, length)]
 
 
