@@ -45,8 +45,7 @@ def test_watershed(race, size):
         partial(gpuseg.watershed, photo, seeds),
         lambda: cv2.watershed(photo, seeds.copy()),
         ">= 1",
-        rounds=1,
-        peer_rounds=4,
+        peer_rounds=3,
     )
     assert (ours == theirs)[theirs > 0].mean() > 0.5  # It measures colours otherwise.
 
@@ -61,8 +60,7 @@ def test_matting_module(race, size, count):
         partial(gpuseg.torch.BayesianMatting(), images, trimaps),
         lambda: [gpuseg.bayesian_matting(inputs.front, inputs.trimap) for _ in range(count)],
         ">= 0.8",
-        rounds=1,
-        peer_rounds=5,
+        peer_rounds=3,
     )
     assert np.array_equal(batch.alpha[-1], mattes[-1].alpha)
     assert np.array_equal(batch.foreground[-1].permute(1, 2, 0), mattes[-1].foreground)

@@ -64,8 +64,8 @@ class _Clustering:
             found, pieces = find_pieces(host, ids, algorithm.face_grid(ids.shape), min_size)
             runs.paint(host, found, ids)
         # With counts NumPy sorts, which is many times faster than its hashing.
-        distinct, _ = np.unique(pieces.contacts.view(np.int64), return_counts=True)
-        distinct = distinct.view(np.int32).reshape(-1, 2)
+        pairs, _ = np.unique(pieces.contacts.view(np.int64), return_counts=True)
+        distinct = pairs.view(np.int32).reshape(-1, 2)
         numbers, (_, firsts) = number_tile(tile, ids, len(pieces.size))
         faces = [np.moveaxis(ids, axis, 0)[[0, -1]] for axis in range(ids.ndim)]
         return numbers, _TileGraph(pieces._replace(contacts=distinct), firsts, faces)

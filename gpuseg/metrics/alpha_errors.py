@@ -109,7 +109,7 @@ def _error(
             valid=None if valid is None else valid.reshape(-1),
             is_squared=is_squared,
             sums=sums.reshape(-1),
-            cost=_RUN // 4,
+            cost=_RUN // 8,
         )
         ((summed, count),) = backend.to_host(arrays.column_sums(backend, sums))  # Waits.
         return float(summed), int(count)

@@ -52,4 +52,4 @@ def read_roots(start: int, stop: int, parent: HostArray, values: HostArray, out:
         node = u64(start + stop - 1) - i
         parent[node] = parent[np.uint32(parent[node])]
     for node in range(u64(start), u64(stop)):
-        out[node] = values[u64(compress_path(parent, np.int32(node)))]
+        out[node] = values[u64(compress_path(parent, i64(node)))]

@@ -16,7 +16,7 @@ from gpuseg.algorithms.objects.kernels.enlarging import enlarge
 from gpuseg.algorithms.objects.kernels.windows import MEAN, filtered
 from gpuseg.algorithms.objects.light import MAX_CHANNELS, Light
 from gpuseg.algorithms.objects.parting import part
-from gpuseg.algorithms.objects.survey import Appearance
+from gpuseg.algorithms.objects.survey import Appearance, survey
 from gpuseg.backend import Backend, DeviceArray, arrays
 from gpuseg.backend.progress import report
 from gpuseg.imaging.inputs import Image
@@ -46,6 +46,14 @@ def reach(appearance: Appearance, steps: tuple[float, ...]) -> tuple[int, ...]:
     """Return the halo along each axis that gives a part of a picture the labels of the whole."""
     length = (_SIGHT + 2 * WORKING_SIZE) * factor_for(appearance.size)
     return tuple(math.ceil(length / step) for step in steps)
+
+
+def find_in_whole(
+    backend: Backend, image: Image, steps: tuple[float, ...], size: float | None
+) -> DeviceArray:
+    """Return the labels of a picture, whose own survey gives the appearance."""
+    origin = (0,) * len(steps)
+    return find(backend, image, lambda light: survey(backend, [light], steps, size), steps, origin)
 
 
 def find(

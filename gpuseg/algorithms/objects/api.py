@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 from gpuseg.algorithms.objects import algorithm, with_merger
-from gpuseg.algorithms.objects.survey import survey
 from gpuseg.algorithms.registry import method
 from gpuseg.backend import ArrayT, Device, InputArray, device_context
 from gpuseg.hierarchy.api import ObjectSize
@@ -78,13 +77,7 @@ def objects(
         start_label = validation.first_label(start_label, picture.size)
         steps = validation.voxel_spacing(spacing, len(picture.shape))
         if merger is None:
-            labels = algorithm.find(
-                backend,
-                picture,
-                lambda light: survey(backend, [light], steps, object_size),
-                steps,
-                origin=(0,) * len(steps),
-            )
+            labels = algorithm.find_in_whole(backend, picture, steps, object_size)
         else:
             labels = with_merger.find(backend, picture, merger, object_size)
         if start_label != 1:

@@ -10,7 +10,6 @@ import numpy as np
 
 from gpuseg.algorithms.dpc.algorithm import PixelPeaks
 from gpuseg.algorithms.objects import algorithm
-from gpuseg.algorithms.objects.survey import survey
 from gpuseg.backend import Backend, DeviceArray, HostArray
 from gpuseg.hierarchy import columns, pipeline
 from gpuseg.hierarchy.agglomeration import LearnedDendrogram
@@ -49,8 +48,7 @@ def reader(merger: FittedCost, size: float | None) -> partial[Image]:
 
 def by_finder(backend: Backend, image: Image, size: float) -> DeviceArray:
     """Return the objects that the shipped finder sees in a picture."""
-    steps = 1.0, 1.0
-    return algorithm.find(backend, image, survey(backend, [image], steps, size), steps, (0, 0))
+    return algorithm.find_in_whole(backend, image, (1.0, 1.0), size)
 
 
 def find(backend: Backend, image: Image, merger: FittedCost, size: float | None) -> DeviceArray:

@@ -250,8 +250,8 @@ def is_linear_color(values: HostArray) -> bool:
 
 @inline
 def _kind_of(value: float, black: float, white: float) -> int:
-    index = np.int32(min(max(value, f32(0)), f32(SMALL)))  # In 32 bits, which vectorise.
-    return (np.int32(WHITE) if value >= white else np.int32(GRAY)) if value > black else index
+    index = min(max(value, f32(0)), f32(SMALL))  # Floats throughout, which vectorise.
+    return int(np.int32((f32(WHITE) if value >= white else f32(GRAY)) if value > black else index))
 
 
 @_cuda.cpu_impl

@@ -142,7 +142,7 @@ def _offer_links(
         first = max(start, back)
         for p in range(u64(first), u64(max(stop, first))):
             at = p - u64(start)
-            least[at] = min(least[at], _offer(own[p - u64(back)], np.uint32(p + to_node)))
+            least[at] = min(least[at], _offer(own[p - u64(back)], (p + to_node) & UNSET))
 
 
 @jit
