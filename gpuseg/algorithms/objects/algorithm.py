@@ -6,6 +6,7 @@ along each axis. `parting` makes objects of these maps.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from gpuseg.algorithms.objects.kernels.enlarging import enlarge
 from gpuseg.algorithms.objects.kernels.windows import MEAN, filtered
 from gpuseg.algorithms.objects.light import MAX_CHANNELS, Light
 from gpuseg.algorithms.objects.parting import part
-from gpuseg.algorithms.objects.survey import Appearance
+from gpuseg.algorithms.objects.survey import Appearance, survey
 from gpuseg.backend import Backend, DeviceArray, arrays
 from gpuseg.backend.progress import report
 from gpuseg.imaging.inputs import Image
@@ -47,18 +48,29 @@ def reach(appearance: Appearance, steps: tuple[float, ...]) -> tuple[int, ...]:
     return tuple(math.ceil(length / step) for step in steps)
 
 
+def find_in_whole(
+    backend: Backend, image: Image, steps: tuple[float, ...], size: float | None
+) -> DeviceArray:
+    """Return the labels of a picture, whose own survey gives the appearance."""
+    origin = (0,) * len(steps)
+    return find(backend, image, lambda light: survey(backend, [light], steps, size), steps, origin)
+
+
 def find(
     backend: Backend,
     image: Image,
-    appearance: Appearance,
+    appearance_of: Callable[[Light], Appearance],
     steps: tuple[float, ...],
     origin: tuple[int, ...],
 ) -> DeviceArray:
     """Return the labels of a picture, or of the part of one that starts at `origin`."""
+    light = Light.of(backend, image)
+    appearance = appearance_of(light)
     if not appearance.weights.size:
         return backend.xp.zeros(image.shape, np.int32)
     axes = working_axes(image.shape, appearance.size, steps, origin)
-    light = Light.of(backend, image).projected(backend, appearance.weights).resampled(backend, axes)
+    light = light.projected(backend, appearance.weights)
+    light = light.resampled(backend, axes)
     grey, weights = light.filled(backend)[0], classifier.shipped()
     maps = insides_and_cores(backend, grey, weights, is_solid(appearance.size, steps))
     if light.valid is not None:
