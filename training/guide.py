@@ -35,7 +35,7 @@ FITS = 8
 _QUILTS = 50
 _MINOR = 0.25  # The weight of all but a backbone's map of a photograph.
 SIZE_POWER = -0.25  # Of a pair's weight: the few large pairs are the noisiest.
-OFFSETS = {"scene": -0.15, "objects": 0}  # Added after the fit.
+OFFSETS = {"scene": -0.1, "objects": 0}  # Added after the fit.
 
 
 def real_maps(photo, has_half=True):
