@@ -120,7 +120,7 @@ def test_tiny_pictures(shape):
     labels = gpuseg.density_peaks(
         PICTURE[: shape[0], : shape[1]], features=MAP[:, :16], channel_axis=2
     )
-    assert labels.shape == shape and labels.min() == 1
+    assert (labels.shape, labels.min()) == (shape, 1)
 
 
 def test_a_mask():

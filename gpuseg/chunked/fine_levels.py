@@ -72,6 +72,7 @@ def segment(
     factor, shape = math.prod(factors), working_shape(tiled.shape, factors)
     valid_area = math.ceil(math.prod(shape) * tiled.valid_count / math.prod(tiled.shape))
     scale = Scale.from_granularity(granularity, factors, valid_area)
+    scale = scale._replace(is_guided=tokens is not None)
     plan = _Plan(method, factors, scale, _contrast(tiled, factor, shape, valid_area))
     side = max(min(_SIDE, _MAX_FULL_SIDE // factor), _ALIGN)
     tiling = Tiling(da.core.normalize_chunks(side, shape))

@@ -109,7 +109,7 @@ class LabelledGraph(NamedTuple):
 
         `places` has each pixel's row and column in a larger picture, which the `tokens` cover.
         """
-        scale = self.scale
+        scale = self.scale._replace(is_guided=True)
         leaves, groups = after_rounds(self.graph, scale.weights, scale.early_rounds)
         nodes, at = leaves.nodes.copy(), [columns.Y, columns.X]
         if places is not None:
@@ -119,7 +119,7 @@ class LabelledGraph(NamedTuple):
             sums = host.to_host(tokens.sums(host, host.xp.asarray(nodes), [0]))
             staged, weights = method.last_stage(host, _on(host, leaves), scale)
             leaves = FeatureGraph(*host.all_to_host(*staged))
-        left, numbers = after_rounds(leaves, weights, scale.late_rounds(is_guided=True))
+        left, numbers = after_rounds(leaves, weights, scale.late_rounds)
         graph = tokens.attached(0, left, membership(numbers) @ sums, scale.unit)
         members = membership(numbers[groups])
         overlaps = [members @ each for each in self.overlaps]

@@ -90,7 +90,7 @@ class LearnedMethod(ABC):
         """Merge to the default cut, overwriting `graph`. Each picture's nodes follow its start."""
         graph, weights = self.last_stage(backend, graph, scale)
         sums = [] if tokens is None else [tokens.sums(backend, graph.nodes, starts)]
-        graph, history = rounds.merge(backend, graph, weights, scale.late_rounds(bool(sums)))
+        graph, history = rounds.merge(backend, graph, weights, scale.late_rounds)
         sums = [
             segment_ops.segment_sum(backend, history.numbers, len(graph.nodes), each, np.float32)
             for each in sums

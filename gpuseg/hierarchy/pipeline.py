@@ -60,6 +60,7 @@ def run(
     if not (valid_area := small.valid_counts(backend)[0]):
         return Multiscale(pyramid, Dendrograms.from_mask(backend, small))
     scale = Scale.from_granularity(granularity, factors, valid_area)
+    scale = scale._replace(is_guided=tokens is not None)
     if isinstance(method, DirectMethod):
         return Multiscale(pyramid, method.dendrograms(backend, small, contours, scale))
 

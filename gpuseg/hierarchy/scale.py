@@ -103,6 +103,7 @@ class Scale(NamedTuple):
     valid_area: int
     has_count: bool = False
     merger: FittedCost | None = None
+    is_guided: bool = False  # By a network's features. The rounds cannot read them, so do less.
 
     @classmethod
     def from_granularity(
@@ -151,15 +152,17 @@ class Scale(NamedTuple):
     @property
     def early_rounds(self) -> Limits:
         """They make small regions, which are the leaves of the merge tree."""
-        usual = max(self.unit * _ROUND_UNITS[self.purpose], min(self.unit / 2, _ROUND_PIXELS))
+        units = _ROUND_UNITS["scene" if self.is_guided else self.purpose]
+        usual = max(self.unit * units, min(self.unit / 2, _ROUND_PIXELS))
         if self.count_factor > 1:  # There must be enough leaves for the finer cut.
             usual = min(usual, 4 * self.unit / self.count_factor ** (4 / 3))
         max_area = min(usual, self.valid_area / max(self.at_least, 1))
         return Limits(14, self.unit, self.threshold - _ROUND_MARGIN, max_area)
 
-    def late_rounds(self, is_guided: bool = False) -> Limits:
+    @property
+    def late_rounds(self) -> Limits:
         """They make most of the tree below the default cut."""
-        most = self.threshold - (_GUIDED_MARGINS[self.purpose] if is_guided else _ROUND_MARGIN)
+        most = self.threshold - (_GUIDED_MARGINS[self.purpose] if self.is_guided else _ROUND_MARGIN)
         return Limits(24, self.unit, most, max_joining_cost=most - _JOINING_MARGIN)
 
 
