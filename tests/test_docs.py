@@ -28,7 +28,8 @@ def blocks(page, language):
 @each_page
 def test_the_code_runs(page, command, tmp_path):
     script, shell = "\n".join(blocks(page, "python")), "\n".join(blocks(page, "sh"))
-    signs = {"torch": "import torch", "dask": "chunked", "av": "clip.mp4", "transformers": "dinov2"}
+    signs = {"torch": "import torch", "dask": "chunked", "av": "clip.mp4"}
+    signs |= {"transformers": "dinov2", "tensorly": "tensorly"}
     for module, sign in signs.items():
         if sign in script + shell:
             gates.require_module(module, f"pip install {module}")

@@ -1,0 +1,116 @@
+"""Draw the manual's pictures from its own code: ``python -m docs.pictures.draw [PAGE ...]``."""
+
+import contextlib
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+from scipy import ndimage
+from skimage import data
+
+import gpuseg
+from gpuseg import regions
+from tests.support import clips
+
+FOLDER = Path(__file__).resolve().parent
+
+
+def save(name, panels, height=300):
+    """Set pictures side by side, each over its caption."""
+    pictures = [Image.fromarray(np.uint8(each)).convert("RGB") for each in panels.values()]
+    pictures = [each.resize((each.width * height // each.height, height)) for each in pictures]
+    sheet = Image.new("RGB", (sum(each.width + 6 for each in pictures) - 6, height + 24), "white")
+    left = 0
+    for caption, picture in zip(panels, pictures, strict=True):
+        sheet.paste(picture, (left, 0))
+        ImageDraw.Draw(sheet).text((left + 2, height + 4), caption, "black", font_size=14)
+        left += picture.width + 6
+    sheet.save(FOLDER / f"{name}.jpg", quality=78, optimize=True)
+
+
+def outlined(labels, picture, zoom=1):
+    labels, picture = (each.repeat(zoom, 0).repeat(zoom, 1) for each in (labels, picture))
+    return regions.overlay(labels, picture, start_label=0, thick=True)
+
+
+def film_the_astronaut():
+    photo = data.astronaut()
+    markers = np.zeros(photo.shape[:2], int)
+    markers[:230, :135] = markers[:215, 320:] = markers[:6] = 2
+    markers[35:175, 190:260] = markers[60:110, 165:285] = markers[175:, 165:275] = 1
+    markers[275:, 60:350] = 1
+    markers[230:330, 400:] = 2
+    subject = gpuseg.watershed(photo, markers, sigma=1)[:320, 60:380] == 1
+    matte = gpuseg.matting.refine(photo[:320, 60:380], ndimage.binary_opening(subject))
+    screen = np.linspace(0.7, 1.1, 320)[:, None] * clips.GREEN
+    alpha = matte.alpha[..., None]
+    shot = np.uint8(alpha * 255 * matte.foreground + (1 - alpha) * screen)
+    clips.film("clip.mp4", [np.roll(shot, step, 1) for step in range(3)], codec="libx264")
+
+
+def jobs(plate, nuclei, scene, fields, wall, painted, bricks, photo, things, **_):
+    save("nuclei", {well: outlined(nuclei[well], plate[well], 3) for well in plate}, 420)
+    bands = scene[..., [50, 27, 17]]
+    low, high = np.percentile(bands, [1, 99], axis=(0, 1))
+    shown = np.uint8(255 * ((bands - low) / (high - low)).clip(0, 1))
+    save("fields", {"Three of the bands": shown, "fields": outlined(fields, shown, 3)}, 435)
+    taught = {
+        "With no options": outlined(gpuseg.density_peaks(wall), wall),
+        "The labels": outlined(np.pad(painted, ((0, len(wall) - len(painted)), (0, 0))), wall),
+        "With the merger": outlined(bricks, wall),
+    }
+    save("taught", taught, 340)
+    shot, keyed, moved = (
+        clips.played(name)[0][0].clip(0, 255) for name in ("clip.mp4", "keyed.mov", "moved.mp4")
+    )
+    save("clip", {"clip.mp4": shot, "The alpha of keyed.mov": keyed[..., 3], "moved.mp4": moved})
+    plain = outlined(gpuseg.density_peaks(photo), photo)
+    save("dinov2", {"Without features": plain, "With DINOv2's": outlined(things, photo)}, 360)
+
+
+def slic(labels, **_):
+    photo = data.astronaut()
+    square = outlined(gpuseg.slic(photo, 400, 30), photo)
+    save("slic", {"compactness=10": outlined(labels, photo), "compactness=30": square}, 400)
+
+
+def watershed(coins, markers, by_ridges, bricks, chosen, **_):
+    panels = {"markers": markers * 127, "by_ridges": outlined(by_ridges, coins)}
+    save("watershed", panels | {"chosen, with no markers": outlined(chosen, np.uint8(bricks))})
+
+
+def region_tools(photo, labels, picture, **_):
+    save("regions", {"labels": outlined(labels, photo), "Merged to 12, in mean colours": picture})
+
+
+def own_merger(coins, part, painted, counted, **_):
+    labelled = outlined(np.pad(painted, ((0, len(coins) - len(part)), (0, 0))), coins)
+    save("own-merger", {"painted": labelled, "counted, with the merger": outlined(counted, coins)})
+
+
+def keying_controls(shot, logo, **_):
+    plain, kept = (255 * gpuseg.matting.key(shot, keep=keep).alpha for keep in (None, logo))
+    save("keep", {"shot": shot, "Its alpha": plain, "With keep=logo": kept}, 220)
+
+
+DRAWINGS = {
+    "keying-controls": keying_controls,
+    "jobs": jobs,
+    "slic": slic,
+    "watershed": watershed,
+    "regions": region_tools,
+    "own-merger": own_merger,
+}
+
+if __name__ == "__main__":
+    for page in sys.argv[1:] or DRAWINGS:
+        text = (FOLDER.parent / f"{page}.md").read_text("utf-8")
+        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+            if "clip.mp4" in text:
+                film_the_astronaut()
+            names = {}
+            exec("\n".join(re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)), names)
+            DRAWINGS[page](**names)
