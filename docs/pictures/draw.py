@@ -2,13 +2,13 @@
 
 import contextlib
 import re
+import runpy
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
-from scipy import ndimage
 from skimage import data
 
 import gpuseg
@@ -36,23 +36,17 @@ def outlined(labels, picture, zoom=1):
     return regions.overlay(labels, picture, start_label=0, thick=True)
 
 
-def film_the_astronaut():
-    photo = data.astronaut()
-    markers = np.zeros(photo.shape[:2], int)
-    markers[:230, :135] = markers[:215, 320:] = markers[:6] = 2
-    markers[35:175, 190:260] = markers[60:110, 165:285] = markers[175:, 165:275] = 1
-    markers[275:, 60:350] = 1
-    markers[230:330, 400:] = 2
-    subject = gpuseg.watershed(photo, markers, sigma=1)[:320, 60:380] == 1
-    matte = gpuseg.matting.refine(photo[:320, 60:380], ndimage.binary_opening(subject))
-    screen = np.linspace(0.7, 1.1, 320)[:, None] * clips.GREEN
+def film_the_cup():
+    """Cut a subject out as the example does, and set it before an unevenly lit screen."""
+    matte = runpy.run_path(str(FOLDER.parents[1] / "examples/clicked_object.py"))["matte"]
+    screen = np.linspace(0.7, 1.1, 600)[:, None] * clips.GREEN / 255
     alpha = matte.alpha[..., None]
-    shot = np.uint8(alpha * 255 * matte.foreground + (1 - alpha) * screen)
+    shot = np.uint8(255 * (alpha * matte.foreground + (1 - alpha) * screen).clip(0, 1))
     clips.film("clip.mp4", [np.roll(shot, step, 1) for step in range(3)], codec="libx264")
 
 
 def jobs(plate, nuclei, scene, fields, wall, painted, bricks, photo, things, **_):
-    save("nuclei", {well: outlined(nuclei[well], plate[well], 3) for well in plate}, 420)
+    save("nuclei", {well: outlined(nuclei[well], plate[well], 2) for well in plate}, 380)
     bands = scene[..., [50, 27, 17]]
     low, high = np.percentile(bands, [1, 99], axis=(0, 1))
     shown = np.uint8(255 * ((bands - low) / (high - low)).clip(0, 1))
@@ -66,9 +60,9 @@ def jobs(plate, nuclei, scene, fields, wall, painted, bricks, photo, things, **_
     shot, keyed, moved = (
         clips.played(name)[0][0].clip(0, 255) for name in ("clip.mp4", "keyed.mov", "moved.mp4")
     )
-    save("clip", {"clip.mp4": shot, "The alpha of keyed.mov": keyed[..., 3], "moved.mp4": moved})
+    save("clip", {"clip.mp4": shot, "keyed.mov's alpha": keyed[..., 3], "moved.mp4": moved}, 240)
     plain = outlined(gpuseg.density_peaks(photo), photo)
-    save("dinov2", {"Without features": plain, "With DINOv2's": outlined(things, photo)}, 360)
+    save("dinov2", {"Without features": plain, "With DINOv2's": outlined(things, photo)}, 420)
 
 
 def slic(labels, **_):
@@ -110,7 +104,7 @@ if __name__ == "__main__":
         text = (FOLDER.parent / f"{page}.md").read_text("utf-8")
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
             if "clip.mp4" in text:
-                film_the_astronaut()
+                film_the_cup()
             names = {}
             exec("\n".join(re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)), names)
             DRAWINGS[page](**names)
