@@ -90,7 +90,22 @@ def keying_controls(shot, logo, **_):
     save("keep", {"shot": shot, "Its alpha": plain, "With keep=logo": kept}, 220)
 
 
+def inputs(frame, labels, **_):
+    low, high = gpuseg.estimate_range(frame)
+    shown = np.uint8(255 * ((frame - low) / (high - low)).clip(0, 1))
+    panels = {"From 0 to the hot pixel": frame // 257, "Over the default range": shown}
+    save("inputs", panels | {"labels": outlined(labels, shown)}, 260)
+
+
+def files(scene, **_):
+    labels = gpuseg.felzenszwalb(scene)
+    panels = {"--overlay": regions.overlay(labels, scene)}
+    save("files", panels | {"--mean-color": regions.mean_image(labels, scene)})
+
+
 DRAWINGS = {
+    "inputs": inputs,
+    "files": files,
     "keying-controls": keying_controls,
     "jobs": jobs,
     "slic": slic,
@@ -105,6 +120,7 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
             if "clip.mp4" in text:
                 film_the_cup()
+            gpuseg.io.write_image("scene.tif", data.chelsea())
             names = {}
             exec("\n".join(re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)), names)
             DRAWINGS[page](**names)
