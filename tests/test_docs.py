@@ -55,8 +55,11 @@ def test_the_code_runs(page, command, tmp_path):
         io.write_image("empty.png", clips.shot(subject=clips.GREEN))
     for line in re.findall(r"(?:^|&& )gpuseg (.*)", shell, re.MULTILINE):
         assert command(line)
-    done = processes.run([sys.executable, "-c", script], tmp_path)
-    assert done.returncode == 0, done.stderr
+    if "__main__" in script:  # It starts workers, so it needs a process of its own.
+        done = processes.run([sys.executable, "-c", script], tmp_path)
+        assert done.returncode == 0, done.stderr
+    else:
+        exec(compile(script, page.name, "exec"), {})
 
 
 @each_page
