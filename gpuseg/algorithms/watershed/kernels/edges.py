@@ -20,7 +20,6 @@ from gpuseg.backend import (
     f32,
     inline,
     local,
-    trailing_zeros,
     u64,
 )
 from gpuseg.imaging.color import squared_step
@@ -167,9 +166,10 @@ def weigh_edges(
     weights: HostArray,
     levels: HostArray,
 ) -> None:
+    flat = values.reshape(-1)  # Fixed strides let the compiler vectorise.
     for p in range(u64(start), u64(stop)):
         is_source = is_seed[p] if len(is_seed) else len(mask) == 0 or mask[p]
-        levels[p] = _sortable(values[p, 0] if is_elevation else f32(0)) if is_source else UNSET
+        levels[p] = _sortable(flat[p] if is_elevation else f32(0)) if is_source else UNSET
     for d in range(directions):
         offset = Offset(offsets[d, 0], offsets[d, 1], offsets[d, 2])
         step, gain, out = u64(flat_step(shape, offset)), gains[d], weights[d]
@@ -179,7 +179,17 @@ def weigh_edges(
             first, last = u64(run[0]), u64(run[1])
             if is_elevation:
                 for p in range(first, last):
-                    out[p] = _sortable(max(values[p, 0], values[p + step, 0]))
+                    out[p] = _sortable(max(flat[p], flat[p + step]))
+            elif channels == 1:
+                for p in range(first, last):
+                    rise = flat[p] - flat[p + step]
+                    out[p] = _sortable(gain * (rise * rise))
+            elif channels == 3:
+                for p in range(first, last):
+                    own, other = u64(3) * p, u64(3) * (p + step)
+                    r, g = flat[own] - flat[other], flat[own + u64(1)] - flat[other + u64(1)]
+                    b = flat[own + u64(2)] - flat[other + u64(2)]
+                    out[p] = _sortable(gain * (r * r + g * g + b * b))
             else:
                 for p in range(first, last):
                     out[p] = _sortable(gain * squared_step(values[p], values[p + step], channels))
@@ -232,15 +242,20 @@ def choose_parents(
     lengths: HostArray,
     parent: HostArray,
 ) -> None:
-    for p in range(u64(start), u64(stop)):
-        nearest, chosen, left = FAR, p, u64(links[p])
-        while left:
-            link = trailing_zeros(left)
-            left &= left - u64(1)
-            q = p + u64(steps[link])
-            distance = distances[q] + lengths[link]
-            nearest, chosen = min(distance, nearest), q if distance < nearest else chosen
-        parent[p] = chosen
+    nearest = local((_RUN,), np.uint64)
+    for first in range(start, stop, _RUN):  # A link at a time, as above.
+        count = min(_RUN, stop - first)
+        own, chosen = links[first:], parent[first:]
+        for i in range(count):
+            nearest[i], chosen[i] = FAR, first + i
+        for link in range(len(steps)):
+            there, bit, length = first + steps[link], np.uint32(1 << link), lengths[link]
+            low = max(-there, 0)
+            for i in range(u64(low), u64(max(min(count, len(links) - there), low))):
+                distance, known, best = distances[u64(there) + i] + length, chosen[i], nearest[i]
+                is_nearer = (own[i] & bit != 0) & (distance < best)
+                nearest[i] = distance if is_nearer else best
+                chosen[i] = np.int32(u64(there) + i) if is_nearer else known
 
 
 @_cuda.cpu_impl
