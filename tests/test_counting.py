@@ -37,6 +37,13 @@ def f1(labels, truth):
     return gpuseg.metrics.object_scores(labels, truth, device="cpu").f1
 
 
+def test_twelve_bits_over_the_white_of_sixteen_are_no_empty_well():
+    truth = balls(12)
+    full, empty = (shot(each, 0.1) * 100 / 65535 for each in (truth > 0, truth < 0))
+    assert f1(gpuseg.objects(full), truth) == 1
+    assert not gpuseg.objects(empty).any()
+
+
 def test_it_finds_and_numbers_the_objects(device):
     truth = balls(12, (2, 3))
     labels = gpuseg.objects(shot(truth > 0), device=device)
