@@ -26,6 +26,7 @@ _ROUND_PIXELS = 300  # Or few would merge where the unit is small.
 _ROUND_MARGIN = 0.5  # The rounds leave doubtful merges to the exact order.
 _JOINING_MARGIN = 0.5  # Beyond that.
 _GUIDED_MARGINS = {"scene": 2.5, "objects": 1.5}  # Features may overturn a surer merge.
+_FITTED_MARGIN = 3.0  # A cost that was fitted on a few pictures is too sure of itself.
 
 
 class Limits(NamedTuple):
@@ -162,7 +163,8 @@ class Scale(NamedTuple):
     @property
     def late_rounds(self) -> Limits:
         """They make most of the tree below the default cut."""
-        most = self.threshold - (_GUIDED_MARGINS[self.purpose] if self.is_guided else _ROUND_MARGIN)
+        guided = _GUIDED_MARGINS[self.purpose] if self.merger is None else _FITTED_MARGIN
+        most = self.threshold - (guided if self.is_guided else _ROUND_MARGIN)
         return Limits(24, self.unit, most, max_joining_cost=most - _JOINING_MARGIN)
 
 
