@@ -199,7 +199,7 @@ def require_2d(method: str) -> ShapeCheck:
         if len(shape) != 2:
             raise ValueError(
                 f"{method} takes a 2-D picture, not a volume of shape {shape}; pass one slice at "
-                "a time (--page, for a file), or use felzenszwalb, objects, watershed, slic or RRFCM"
+                "a time (--page, for a file), or use felzenszwalb, objects, watershed, slic or FCM"
             )
 
     return check
