@@ -28,8 +28,9 @@ def blocks(page, language):
 @each_page
 def test_the_code_runs(page, command, tmp_path):
     script, shell = "\n".join(blocks(page, "python")), "\n".join(blocks(page, "sh"))
-    signs = {"torch": "import torch", "dask": "chunked", "av": "clip.mp4"}
-    signs |= {"transformers": "dinov2", "tensorly": "tensorly"}
+    signs = {"torch": "import torch", "dask": "chunked", "av": "clip.mp4", "tensorly": "tensorly"}
+    if "dinov2" in script:
+        gates.require_dinov2()
     for module, sign in signs.items():
         if sign in script + shell:
             gates.require_module(module, f"pip install {module}")

@@ -218,7 +218,7 @@ def test_a_merger_learns_to_use_features(tmp_path):
 
 
 def test_dinov2_on_photographs_that_were_not_fitted_on():
-    gates.require_module("transformers", "install the 'test' extra")
+    gates.require_dinov2()
     gains = []
     for path, people in bsds500.cases("val")[:12]:
         photo, truths = io.read_image(path), io.read_truths(people)

@@ -138,7 +138,7 @@ def test_a_dense_graphs_eigenvectors(k, monkeypatch):
 
 
 def test_tokencut_on_real_keys():
-    gates.require_module("transformers", "install the 'test' extra")
+    gates.require_dinov2()
     photo, _, alpha = alphamatting.read_case("GT01.png")
     mask = tokencut(backbones.dino(photo, 0.4)["keys"])
     before = iou(enlarged(mask, photo.shape) > 0.5, alpha > 0.5)

@@ -22,6 +22,17 @@ def require_module(name, remedy):
         missing(f"{name} is not available ({error}): {remedy}")
 
 
+def require_dinov2():
+    from datasets import backbones
+
+    require_module("torch", "pip install torch")
+    require_module("transformers", "install the 'test' extra")
+    try:
+        backbones.model(backbones.DINO)
+    except OSError as error:
+        missing(f"DINOv2 cannot be downloaded: {error}")
+
+
 def require_cupy():
     """Return the real CuPy, which imports without a driver."""
     return require_module("cupy", "install the 'gates' extra")
