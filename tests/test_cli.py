@@ -111,7 +111,10 @@ def test_options_have_the_functions_names_defaults_and_help(name):
         assert option.required == (parameter.default is parameter.empty)
         assert option.required or option.default == parameter.default
         if key not in SHARED:
-            assert option.help.partition(" A picture takes the last two.")[0] == documented[key]
+            assert (
+                re.split(" A picture takes the last| Give a .npy", option.help)[0]
+                == documented[key]
+            )
 
 
 EVERY_COMMAND = "--format --page --channel-axis --data-range --device --chunked-above --scheduler"

@@ -186,7 +186,8 @@ def test_score_leaves_out_nodata(command, name, start):
     io.write_labels("whole.tif", gray > 0.4)
     io.write_labels("m.tif", (rows >= 9) & (columns >= 9))
     command(f"felzenszwalb a.npy -o {name} --start-label {start}")
-    np.save("l.npy", np.asarray(Image.open(name)))
+    with Image.open(name) as written:
+        np.save("l.npy", np.asarray(written))
     lines = f"{name} t.tif", "l.npy whole.tif --mask m.tif", "l.npy whole.tif"
     ours, masked, whole = (json.loads(command(f"score {line} --json")) for line in lines)
     assert all(ours[key] == masked[key] for key in ours if not key.startswith("object"))

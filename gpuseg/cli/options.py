@@ -75,7 +75,7 @@ def _options_of(declaration: Declaration) -> Iterator[inspect.Parameter]:
             metavar = "FILE"
         elif name == "features":
             kind = Path
-            text = "A network's feature map of the picture, as .npy; or a folder of such, by stem."
+            text += " Give a .npy file, or a folder with the inputs' stems."
             metavar = "FILE"
         elif parameter.choices and kind is not bool:
             # Not Typer's own choices, so that a wrong one gives the function's message.
