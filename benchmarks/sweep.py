@@ -356,8 +356,8 @@ CALLS = {
 def seconds_of(call, inputs, is_warm):
     if not is_warm:
         call(inputs)
-    first = timed(lambda: call(inputs))[0]
-    return first if first > 0.3 else best_time(lambda: call(inputs), min(int(0.3 / first) + 1, 9))
+    first = timed(lambda: call(inputs))[0]  # This may still compile, or touch new pages.
+    return first if first > 3 else best_time(lambda: call(inputs), min(int(0.3 / first) + 2, 9))
 
 
 def main():

@@ -34,6 +34,7 @@ TEMPLATE_TYPES = {
     "Real": ("float", "double"),
     "Count": ("bool", "int"),
     "Value": ("u8", "u16", "int", "float", "double"),
+    "Gray": ("u8", "u16", "float"),  # A matte or a trimap, beside other templates.
 }
 
 EmptyIfAbsent: TypeAlias = Annotated[HostArray, "empty if absent"]

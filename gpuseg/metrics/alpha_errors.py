@@ -5,6 +5,7 @@ import numpy as np
 from gpuseg.backend import (
     CudaFile,
     Device,
+    DeviceArray,
     EmptyIfAbsent,
     HostArray,
     InputArray,
@@ -94,25 +95,36 @@ def _error(
         ours, our_white, valid = mattes.validate_painted(context, alpha, "alpha", mask=mask)
         theirs, white, valid = mattes.validate_painted(context, truth, "truth", ours.shape, valid)
         backend = context.backend
-        unknown = None if trimap is None else mattes.validate_unknown(context, trimap, ours.shape)
         runs = ceil_div(ours.size, _RUN)
         sums = backend.xp.empty((1, runs, 2), np.float32)
-        backend.launch(
-            sum_errors,
-            runs,
-            ours=ours.reshape(-1),
-            our_white=our_white,
-            theirs=theirs.reshape(-1),
-            white=white,
-            size=ours.size,
-            unknown=None if unknown is None else unknown.reshape(-1),
-            valid=None if valid is None else valid.reshape(-1),
-            is_squared=is_squared,
-            sums=sums.reshape(-1),
-            cost=_RUN // 8,
-        )
-        ((summed, count),) = backend.to_host(arrays.column_sums(backend, sums))  # Waits.
-        return float(summed), int(count)
+
+        def where_between(gray: DeviceArray, low: float, high: float) -> tuple[float, int]:
+            backend.launch(
+                sum_errors,
+                runs,
+                ours=ours.reshape(-1),
+                our_white=our_white,
+                theirs=theirs.reshape(-1),
+                white=white,
+                size=ours.size,
+                gray=gray.reshape(-1),
+                low=low,
+                high=high,
+                valid=None if valid is None else valid.reshape(-1),
+                is_squared=is_squared,
+                sums=sums.reshape(-1),
+                cost=_RUN // 8,
+            )
+            ((summed, count),) = backend.to_host(arrays.column_sums(backend, sums))  # Waits.
+            return float(summed), int(count)
+
+        if trimap is None:
+            return where_between(ours, -np.inf, np.inf)
+        summed, count = where_between(*mattes.validate_gray_trimap(context, trimap, ours.shape))
+        if count:
+            return summed, count
+        states = mattes.validate_trimap(context, trimap, ours.shape)
+        return where_between(states, mattes.UNKNOWN - 1, mattes.UNKNOWN + 1)
 
 
 @inline
@@ -129,7 +141,9 @@ def sum_errors(
     theirs: HostArray,
     white: float,
     size: int,
-    unknown: EmptyIfAbsent,
+    gray: HostArray,
+    low: float,
+    high: float,
     valid: EmptyIfAbsent,
     is_squared: bool,
     sums: HostArray,
@@ -139,7 +153,7 @@ def sum_errors(
         first, length = u64(run * _RUN), u64(min(_RUN, size - run * _RUN))
         count = np.int32(0)
         for i in range(length):
-            is_scored[i] = len(unknown) == 0 or unknown[first + i]
+            is_scored[i] = (f32(gray[first + i]) > low) & (f32(gray[first + i]) < high)
         for i in range(length if len(valid) else u64(0)):
             is_scored[i] &= valid[first + i]
         for i in range(length):

@@ -1,6 +1,5 @@
 """The input rules for alpha mattes and trimaps."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -105,19 +104,16 @@ def validate_trimap(
     return _states_of(context.backend, gray[None], [extremes])[0]
 
 
-def validate_unknown(
+def validate_gray_trimap(
     context: DeviceContext, trimap: InputArray, shape: tuple[int, ...]
-) -> DeviceArray:
-    """Return where `validate_trimap` gives UNKNOWN. A trimap that has grey needs no decoding."""
+) -> tuple[DeviceArray, float, float]:
+    """Return a trimap's own values, and the limits between which they are grey.
+
+    If any are, they are its UNKNOWN pixels. Otherwise it needs `validate_trimap`.
+    """
     gray, extremes, _ = _validate_gray(context, trimap, "trimap", shape, None)
     low, high = limits_of([extremes], "trimap")[0].tolist()
-    if gray.dtype.kind == "u":  # Whole numbers compare faster.
-        low, high = math.floor(low), math.ceil(high)
-    is_gray = gray > low
-    is_gray &= gray < high
-    if arrays.count_nonzero(context.backend, is_gray):
-        return is_gray
-    return _states_of(context.backend, gray[None], [extremes])[0] == UNKNOWN
+    return gray, low, high
 
 
 def validate_trimaps(context: DeviceContext, trimaps: InputArray) -> DeviceArray:
