@@ -39,7 +39,7 @@ Ours:
 - Under scribbles, only what is linked to the sure foreground stays.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -295,4 +295,6 @@ def _solve_coarser(
     if given is not None and given.depth <= depth + 1:
         return given._replace(level=parent)
     cells = parent.unknown_cells(backend)  # Waits now, while the device is nearly idle.
+    if parameters.backing is not None:
+        parameters = replace(parameters, backing=parameters.backing.halved(backend, level))
     return solve_alpha(backend, parent, cells, parameters, depth + 1, given)

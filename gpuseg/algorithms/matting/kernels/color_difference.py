@@ -4,10 +4,12 @@ Grey has no chroma, so a grey subject's alpha is 1 less the pixel's chroma along
 chroma across the screen's can only be the subject's own, and counts for the subject.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gpuseg.algorithms.matting.kernels.algebra import Color, axpy, dot
-from gpuseg.backend import DeviceArray, HostArray, f32, inline
+from gpuseg.algorithms.matting.kernels.levels import Level
+from gpuseg.backend import Backend, DeviceArray, HostArray, f32, inline
 from gpuseg.backend.simd import Lanes, minimum, sqrt
 from gpuseg.imaging.grid import Shape
 
@@ -32,6 +34,13 @@ class Backing(NamedTuple):
             "field_shape": Shape.of(self.field.shape[:2]),
             "plate": None if self.plate is None else self.plate.reshape(-1),
         }
+
+    def halved(self, backend: Backend, level: Level) -> "Backing":
+        """Return the backing of `level`'s parent. Its plate averages the same pixels."""
+        if self.plate is None:
+            return self
+        parent = replace(level, color=self.plate).halved(backend, keeps_unknown=True)
+        return self._replace(plate=parent.color)
 
 
 @inline

@@ -54,7 +54,9 @@ class NextFrame(NamedTuple):
         coarser = None
         if level.height * level.width > algorithm.TOP_PIXELS * (_TOP_IN_TOPS if depth > 1 else 1):
             parent = level.halved(backend, keeps_unknown=True)
-            coarser, _ = self.solve(parent, self.motion(parent, depth + 1), depth + 1)
+            halved = backdrop._replace(backing=backdrop.backing.halved(backend, level))
+            above = self._replace(backdrop=halved)
+            coarser, _ = above.solve(parent, self.motion(parent, depth + 1), depth + 1)
         earlier = None
         # The top is always solved whole. Or a hole would give samples of the screen, and so stay.
         if motion is not None and coarser is not None and not solves_all:

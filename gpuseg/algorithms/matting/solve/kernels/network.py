@@ -121,7 +121,7 @@ def targets(
         is_finest=depth == 0,
         is_scribbled=backend.xp.asarray(is_scribbled) if coarser and is_scribbled.any() else None,
         screen=None if backing is None else backing.color,
-        plate=None if backing is None or depth else backing.arguments["plate"],
+        plate=None if backing is None else backing.arguments["plate"],
         mask=None if rough is None else rough.planes.reshape(-1),
         surveyed=None if rough is None else mask_features.survey(backend, level, rough, cells),
         weights=backend.constant(weights_of(purpose_of(level, backing))),
