@@ -106,7 +106,7 @@ class TestPlates:
     @staticmethod
     def view(turn=0.0, shift=(0, 0)):
         """Return a green screen in a room."""
-        room = ndimage.gaussian_filter(photos.mosaic(190, 250) / 255, (1, 1, 0))
+        room = ndimage.gaussian_filter(photos.photo("astronaut")[:190, :250] / 255, (1, 1, 0))
         room[40:, 50:190] = 0.8 * np.array(GREEN) + 0.05 * room[40:, 50:190]
         y, x = Y + 20 + shift[0] + turn * (X - 105), X + 20 + shift[1] - turn * (Y - 75)
         return np.dstack(
@@ -128,6 +128,12 @@ class TestPlates:
         found = key(shoot(alpha, self.view()), plate=plate, device=fast_device).alpha
         assert (found[self.far_from(alpha)] > 0.5).mean() < 0.005
         assert found[alpha == 1].mean() > 0.99
+
+    def test_a_room_does_not_thicken_hair(self, fast_device):
+        keyer, plate = Keyer(), shoot(0 * subject(), self.view(), 9)
+        for n in range(2):  # The second frame takes the shorter solve.
+            shot = shoot(subject(3 * n), self.view(), n)
+            assert error(keyer(shot, plate=plate, device=fast_device), subject(3 * n)) < 0.003
 
     def test_a_large_grey_subject_is_not_taken_for_a_darker_wall(self):
         alpha, wall = 1.0 * ((Y > 15) & (abs(X - 105) < 85)), lit((0.8, 0.8, 0.8))

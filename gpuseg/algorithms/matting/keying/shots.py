@@ -19,7 +19,7 @@ from gpuseg.imaging.inputs import ChannelAxis, Image, mattes
 from gpuseg.imaging.ranges import OVERSHOOT, DataRange
 from gpuseg.parameters import validation
 
-_PLATE_BYTES = 25
+_PLATE_BYTES = 30
 
 
 @dataclass(frozen=True)

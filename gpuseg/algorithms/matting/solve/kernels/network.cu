@@ -91,7 +91,7 @@ __global__ void predict_targets(i64 count, const int* cells, const float* color,
 #pragma unroll
     for (int i = 0; i < MATTE_INPUTS && recorded; ++i) recorded[i * LANES] = inputs[i];
     if (screen) {
-        from_screen(inputs, pixel, behind, plate);
+        from_screen(inputs, pixel, behind, is_finest && plate);
         from_screen_samples(inputs, models.clusters);
         add_layer<KEY_INPUTS - MATTE_INPUTS>(weights + (i64)MATTE_INPUTS * FIRST, FIRST, inputs + MATTE_INPUTS, first);
 #pragma unroll

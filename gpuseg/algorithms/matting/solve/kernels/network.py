@@ -200,7 +200,8 @@ def predict_targets(
                 behind: Color = splat(r), splat(g), splat(b)
             else:
                 behind = color_at(plate, level, at)
-            features.from_screen(inputs, pixel, behind, plate is not None)
+            # On a coarser level, a plate only stands in for the samples of the screen.
+            features.from_screen(inputs, pixel, behind, is_finest and plate is not None)
             least = simd.minimum(least, get(inputs, row.WIDE_KEY) + KEY_DECIDED)
             greatest = simd.maximum(greatest, get(inputs, row.WIDE_KEY) - KEY_DECIDED)
         if mask is not None:
