@@ -8,6 +8,7 @@ import numpy as np
 import gpuseg
 from datasets.made_up import mattes
 from datasets.photos import photo
+from gpuseg.algorithms.matting.kernels.color_difference import Backing
 from gpuseg.algorithms.matting.solve.kernels import network
 from gpuseg.algorithms.matting.solve.kernels.input_names import BY_NETWORK
 from gpuseg.backend.simd import LANES
@@ -55,7 +56,9 @@ def probe(purpose, device="cpu"):
     with using(np.zeros(_MAX_WEIGHTS, np.float32)), recorded_inputs() as levels:
         if purpose == "key":
             gpuseg.matting.key(picture, device=device)
-            gpuseg.matting.key(picture, plate=behind, device=device)
+            # The shipped network was fitted with a plate on the finest level alone.
+            with mock.patch.object(Backing, "halved", lambda own, *_: own._replace(plate=None)):
+                gpuseg.matting.key(picture, plate=behind, device=device)
         elif purpose == "mask":
             gpuseg.matting.refine(picture, alpha[1::3, 1::3], device=device)
         else:
